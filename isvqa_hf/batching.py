@@ -1,0 +1,103 @@
+"""Batches that hold image sets and questions apart, so that each set is encoded once."""
+
+import random
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from datasets import Dataset
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import Sampler
+
+from isvqa_hf.records import RegionSet
+from isvqa_hf.vision.store import RegionStore
+
+
+def pad_questions(input_ids: Sequence[Sequence[int]], pad_id: int) -> dict[str, Tensor]:
+    rows = [torch.tensor(ids) for ids in input_ids]
+    return {
+        "input_ids": pad_sequence(rows, batch_first=True, padding_value=pad_id),
+        "attention_mask": _pad(torch.ones_like(row) for row in rows),
+    }
+
+
+def pad_sets(sets: Sequence[RegionSet]) -> dict[str, Tensor]:
+    return {
+        "region_features": _pad(torch.from_numpy(regions.features) for regions in sets).float(),
+        "region_boxes": _pad(torch.from_numpy(regions.boxes) for regions in sets),
+        "region_mask": _pad(torch.ones(len(regions.views), dtype=torch.bool) for regions in sets),
+        "region_views": _pad(torch.from_numpy(regions.views) for regions in sets),
+        "view_counts": torch.tensor([regions.view_count for regions in sets]),
+    }
+
+
+def _pad(rows: Iterable[Tensor]) -> Tensor:
+    return pad_sequence(list(rows), batch_first=True)
+
+
+@dataclass
+class SetCollator:
+    """Rows of `IsvqaProcessor.prepare` to the model's inputs."""
+
+    store: RegionStore
+    pad_id: int
+    answer_count: int
+
+    def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
+        numbers: dict[tuple[str | None, ...], int] = {}
+        set_index = [numbers.setdefault(tuple(row["photo_keys"]), len(numbers)) for row in rows]
+        sets = [
+            RegionSet.stitch([self.store[key] if key else None for key in keys]) for keys in numbers
+        ]
+        # Questions go first: the Trainer counts a batch's samples in its first tensor.
+        batch = pad_questions([row["input_ids"] for row in rows], self.pad_id) | pad_sets(sets)
+        batch["set_index"] = torch.tensor(set_index)
+        if "answer_ids" in rows[0]:
+            batch["labels"] = torch.zeros(len(rows), self.answer_count)
+            for labels, row in zip(batch["labels"], rows, strict=True):
+                labels[row["answer_ids"]] = torch.tensor(row["answer_scores"])
+        return batch
+
+
+def _rows_by_set(prepared: Dataset) -> list[list[int]]:
+    rows: defaultdict[Hashable, list[int]] = defaultdict(list)
+    for row, keys in enumerate(prepared["photo_keys"][:]):
+        rows[tuple(keys)].append(row)
+    return list(rows.values())
+
+
+def set_order(prepared: Dataset) -> list[int]:
+    """Row numbers with each set's questions together: the order for evaluation and prediction."""
+    return [row for rows in _rows_by_set(prepared) for row in rows]
+
+
+class SetGroupedSampler(Sampler[int]):
+    """A new order each epoch, in runs of up to `group_size` questions about one set.
+
+    A run shares its set's encoding. Short runs keep a batch varied.
+    """
+
+    def __init__(self, prepared: Dataset, group_size: int, seed: int) -> None:
+        self.sets = _rows_by_set(prepared)
+        self.group_size = group_size
+        self.seed = seed
+        self.epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return sum(map(len, self.sets))
+
+    def __iter__(self) -> Iterator[int]:
+        rng = random.Random(f"{self.seed}/{self.epoch}")
+        runs = []
+        for rows in self.sets:
+            shuffled = rng.sample(rows, len(rows))
+            starts = range(0, len(rows), self.group_size)
+            runs += [shuffled[start : start + self.group_size] for start in starts]
+        rng.shuffle(runs)
+        return (row for run in runs for row in run)

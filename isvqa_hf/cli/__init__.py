@@ -1,0 +1,68 @@
+"""The `isvqa` command. Each command imports what it needs only when it runs."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from isvqa_hf import __version__
+from isvqa_hf.cli import ask, demo, predict, score, train
+from isvqa_hf.errors import IsvqaError, did_you_mean
+
+_COMMANDS = {"demo": demo, "train": train, "predict": predict, "ask": ask, "score": score}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise IsvqaError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    _log_to_stderr()
+    try:
+        _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except (IsvqaError, OSError) as error:
+        print(f"isvqa: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("isvqa: interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _dispatch(argv: list[str]) -> None:
+    if argv[:1] == ["train"]:  # Its flags are transformers', so it has a parser of its own.
+        train.run(argv[1:])
+        return
+    parser = _Parser(prog="isvqa", description="Answer questions about sets of images.")
+    parser.add_argument("--version", action="version", version=__version__)
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    for name, command in _COMMANDS.items():
+        subparser = subparsers.add_parser(
+            name, help=command.__doc__, description=command.__doc__, allow_abbrev=False
+        )
+        if command is not train:
+            command.add_arguments(subparser)
+    if argv and argv[0] in _COMMANDS:
+        _require_known_flags(subparsers.choices[argv[0]], argv[1:])
+    args = parser.parse_args(argv)
+    _COMMANDS[args.command].run(args)
+
+
+def _require_known_flags(parser: argparse.ArgumentParser, argv: list[str]) -> None:
+    """argparse would report a misspelt flag as a missing one."""
+    known = parser._option_string_actions
+    for flag in (word.partition("=")[0] for word in argv if word.startswith("--")):
+        if flag == "--":
+            return
+        if flag not in known:
+            hint = did_you_mean(flag, known) or f" See `{parser.prog} --help`."
+            raise IsvqaError(f"There is no flag {flag}.{hint}")
+
+
+def _log_to_stderr() -> None:
+    logger = logging.getLogger("isvqa_hf")
+    logger.handlers = [logging.StreamHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

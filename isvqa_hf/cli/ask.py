@@ -1,0 +1,25 @@
+"""Ask a model one question about some photos."""
+
+import argparse
+
+from isvqa_hf.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    parser.add_argument("question")
+    parser.add_argument("photos", nargs="+", metavar="photo", help="in camera order, or a folder")
+    parser.add_argument("--top_k", type=options.positive, default=5, help="answers to show")
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from isvqa_hf.data.photo_paths import photos_at
+
+    photos = [photo for path in args.photos for photo in photos_at(path)]
+    answers = options.load_predictor(args)(args.question, photos, args.top_k)
+    if args.json:
+        options.print_json({"question": args.question, "answers": answers})
+        return
+    for answer in answers:
+        print(f"{answer['score']:.3f}  {answer['answer']}")

@@ -1,0 +1,38 @@
+"""`Example`s as a `datasets.Dataset`, the form in which data travels to the trainer."""
+
+from collections.abc import Sequence
+
+from datasets import Dataset, Features, List, Value
+
+from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.files import PathLike
+from isvqa_hf.records import Example
+
+# Stated, because inferred types would turn the answer "02" into a number.
+FEATURES = Features(
+    question_id=Value("string"),
+    question=Value("string"),
+    images=List(Value("string")),
+    answers=List(Value("string")),
+    question_type=Value("string"),
+    consensus=Value("string"),
+    accuracy_rule=Value("string"),
+    source=Value("string"),
+)
+
+
+def to_dataset(examples: Sequence[Example]) -> Dataset:
+    columns = {name: [getattr(example, name) for example in examples] for name in FEATURES}
+    return Dataset.from_dict(columns, features=FEATURES)
+
+
+def to_examples(dataset: Dataset) -> list[Example]:
+    columns = [name for name in FEATURES if name in dataset.column_names]
+    return [Example.from_row(row) for row in dataset.select_columns(columns).to_list()]
+
+
+def load_annotations(
+    files: PathLike | Sequence[PathLike], image_root: PathLike | None = None
+) -> Dataset:
+    """`read_examples`, as a dataset with one column for each field of `Example`."""
+    return to_dataset(read_examples(files, image_root))

@@ -1,0 +1,50 @@
+"""Typed access to the records of a JSON file, with the record's place in every message."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from isvqa_hf.errors import IsvqaError
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    fields: dict[str, Any]
+    place: str
+
+    def text(self, name: str) -> str:
+        return self._as_text(self._required(name), name)
+
+    def optional_text(self, name: str) -> str | None:
+        return None if self.fields.get(name) is None else self.text(name)
+
+    def texts(self, name: str, inner: str | None = None) -> tuple[str, ...]:
+        """A list of text, or with `inner` that field of each object in a list."""
+        items = self._required(name)
+        if not isinstance(items, list):
+            raise IsvqaError(f"{self.place}: {name!r} must be a list. Put it in square brackets.")
+        values = (item.get(inner) if inner and isinstance(item, dict) else item for item in items)
+        return tuple(self._as_text(value, name) for value in values)
+
+    def _required(self, name: str) -> Any:
+        if name not in self.fields:
+            raise IsvqaError(f"{self.place}: there is no {name!r} field. Add it.")
+        return self.fields[name]
+
+    def _as_text(self, value: Any, name: str) -> str:
+        if isinstance(value, str):
+            return value
+        if type(value) in (int, float):
+            return str(value).removesuffix(".0")
+        raise IsvqaError(f"{self.place}: {name!r} holds {value!r:.60}. Give text or a number.")
+
+
+def records(path: Path, items: Any) -> Iterator[Record]:
+    if not isinstance(items, list) or not items:
+        raise IsvqaError(f"{path}: there is no list of records, or it is empty. Check the file.")
+    for number, item in enumerate(items, start=1):
+        place = f"{path}, record {number}"
+        if not isinstance(item, dict):
+            raise IsvqaError(f"{place}: found {item!r:.60}. Give an object with named fields.")
+        yield Record(item, place)

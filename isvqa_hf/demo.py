@@ -1,0 +1,71 @@
+"""The main job from end to end, on the built-in scenes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.resources import files
+from pathlib import Path
+
+from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.data.dataset import to_dataset
+from isvqa_hf.data.delimited import read_rows
+from isvqa_hf.data.scenes import SceneSettings, write_scenes
+from isvqa_hf.data.splits import swap_image_sets
+from isvqa_hf.errors import IsvqaError
+from isvqa_hf.inference import IsvqaPredictor
+from isvqa_hf.metrics import Scores, score
+from isvqa_hf.metrics.summary import Summary
+from isvqa_hf.records import Example
+from isvqa_hf.training.parsing import parse_arguments
+from isvqa_hf.training.run import check_output_dir, finetune
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    overall: Summary
+    two_views: Summary | None
+    sample: Example
+
+
+def run_demo(folder: Path, seed: int = 0, train_scenes: int | None = None) -> DemoResult:
+    """`folder` becomes the model folder, with the scenes in `scenes` inside it."""
+    scenes = folder / "scenes"
+    check_output_dir(folder)
+    if scenes.exists():
+        raise IsvqaError(f"{scenes} exists already. Choose another --output_dir.")
+    settings = SceneSettings(seed=seed)
+    if train_scenes is not None:
+        test_scenes = min(max(train_scenes, 2), settings.test_scenes)
+        settings = replace(settings, train_scenes=train_scenes, test_scenes=test_scenes)
+
+    recipe = files("isvqa_hf") / "demo.yaml"
+    flags = [f"--train_file={scenes / 'train.csv'}", f"--output_dir={folder}", f"--seed={seed}"]
+    arguments = parse_arguments([str(recipe), *flags])
+    _, test_table = write_scenes(scenes, settings)
+    finetune(*arguments)
+
+    predictor = IsvqaPredictor.from_pretrained(folder)
+    test = read_examples(test_table)
+    two_views = needing_two_views(test_table)
+    return DemoResult(
+        overall=_summarize(predictor, test),
+        two_views=_summarize(predictor, two_views) if _set_count(two_views) > 1 else None,
+        sample=(two_views or test)[0],
+    )
+
+
+def needing_two_views(table: Path) -> list[Example]:
+    _, rows = read_rows(table, key_column="question")
+    pairs = zip(read_examples(table), rows, strict=True)
+    return [example for example, (_, row) in pairs if row["needs_two_views"] == "yes"]
+
+
+def _set_count(examples: Sequence[Example]) -> int:
+    return len({example.images for example in examples})
+
+
+def _summarize(predictor: IsvqaPredictor, examples: list[Example]) -> Summary:
+    def scores(asked: list[Example]) -> Scores:
+        answers = [prediction["answer"] for prediction in predictor.predict(to_dataset(asked))]
+        return score(answers, examples, predictor.processor.priors)
+
+    return Summary(scores(examples), scores(swap_image_sets(examples)).accuracy)

@@ -1,0 +1,17 @@
+# The recipe of `isvqa demo`: a tiny LXMERT from random weights, so nothing is downloaded.
+extractor: blobs
+text_encoder: none
+hidden_size: 64
+language_layers: 1
+region_layers: 1
+cross_layers: 2
+hidden_dropout_prob: 0
+answer_dropout_prob: 0
+
+num_train_epochs: 8
+per_device_train_batch_size: 64
+questions_per_set: 4
+learning_rate: 2e-3
+label_smoothing_factor: 0
+validation_fraction: 0.05
+logging_strategy: epoch

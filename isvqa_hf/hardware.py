@@ -1,0 +1,51 @@
+"""Choices that follow the machine: device, precision and threads."""
+
+import logging
+import os
+
+import psutil
+import torch
+
+from isvqa_hf.errors import IsvqaError
+
+logger = logging.getLogger(__name__)
+
+PRECISIONS = ("auto", "fp32", "bf16")
+
+
+def best_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def choose_precision(precision: str, device: torch.device) -> str:
+    """bf16 only where the hardware has it: emulated, it is several times slower than fp32."""
+    if precision not in PRECISIONS:
+        raise IsvqaError(f"There is no precision {precision!r}. Use: {', '.join(PRECISIONS)}.")
+    if precision == "auto":
+        precision = "bf16" if _has_native_bf16(device) else "fp32"
+    logger.info("Computing in %s on %s.", precision, device.type)
+    return precision
+
+
+def _has_native_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities()
+    return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+def autocast(precision: str, device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, dtype=torch.bfloat16, enabled=precision == "bf16")
+
+
+def set_cpu_threads(requested: int | None) -> None:
+    """Undo `accelerate launch`, which leaves a process one thread unless it is given --cpu."""
+    launched = "ACCELERATE_MIXED_PRECISION" in os.environ
+    if requested is None and launched and torch.get_num_threads() == 1:
+        allowed = (
+            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        )
+        cores = min(psutil.cpu_count(logical=False) or 1, allowed or 1)
+        requested = max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
+    if requested is not None:
+        torch.set_num_threads(requested)

@@ -1,0 +1,7 @@
+"""Sizes past which input is refused at once. docs/data.md states them for users."""
+
+MAX_IMAGES_PER_SET = 64
+MAX_PHOTO_PIXELS = 100_000_000
+MAX_QUESTION_CHARACTERS = 2_000
+MAX_JSON_DEPTH = 64
+MAX_FILE_BYTES = 2_000_000_000

@@ -1,0 +1,27 @@
+"""Accuracy and the language-prior score. Nothing here imports torch."""
+
+from pathlib import Path
+
+from isvqa_hf.metrics.accuracy import ACCURACY_RULES, answer_credit, vqa_accuracy
+from isvqa_hf.metrics.language_prior import LanguagePriorScore, lp_score
+from isvqa_hf.metrics.priors import AnswerPriors
+from isvqa_hf.metrics.scoring import Scores, credits, rule_for, score
+
+__all__ = [
+    "ACCURACY_RULES",
+    "AnswerPriors",
+    "LanguagePriorScore",
+    "Scores",
+    "answer_credit",
+    "credits",
+    "evaluate_module_path",
+    "lp_score",
+    "rule_for",
+    "score",
+    "vqa_accuracy",
+]
+
+
+def evaluate_module_path(name: str) -> str:
+    """What to give `evaluate.load` for "vqa_accuracy" or "lp_score"."""
+    return str(Path(__file__).parent / "evaluate_modules" / f"{name}.py")

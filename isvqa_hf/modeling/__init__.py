@@ -1,0 +1,1 @@
+"""The model: config, backbones, answer head and the loading of other people's checkpoints."""

@@ -1,0 +1,109 @@
+"""LXMERT (Tan and Bansal, 2019) over the stitched regions of an image set."""
+
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from isvqa_hf.modeling.backbones.base import (
+    Backbone,
+    BackboneOutput,
+    EncodedSets,
+    Questions,
+    Visuals,
+)
+from isvqa_hf.modeling.config import IsvqaConfig
+from isvqa_hf.modeling.layers import (
+    Attention,
+    Dropout,
+    EncoderLayer,
+    WordEmbeddings,
+    ZeroEmbedding,
+    encoder_layers,
+    masked_mean,
+    per_question,
+)
+
+
+class RegionEmbeddings(nn.Module):
+    def __init__(self, config: IsvqaConfig) -> None:
+        super().__init__()
+        self.features = nn.Linear(config.region_feature_size, config.hidden_size)
+        self.features_norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
+        self.boxes = nn.Linear(4, config.hidden_size)
+        self.boxes_norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
+        self.views = ZeroEmbedding(config.max_views, config.hidden_size)
+        self.dropout = Dropout(config.hidden_dropout_prob)
+
+    def forward(self, visuals: Visuals) -> Tensor:
+        what = self.features_norm(self.features(visuals.features))
+        where = self.boxes_norm(self.boxes(visuals.strip_boxes()))
+        return self.dropout((what + where) / 2 + self.views(visuals.views))
+
+
+class CrossLayer(nn.Module):
+    """One attention serves both directions. Nothing reads the last layer's regions: it has none."""
+
+    def __init__(self, config: IsvqaConfig, is_last: bool) -> None:
+        super().__init__()
+        self.cross_attention = Attention(config)
+        self.words = EncoderLayer(config)
+        self.regions = None if is_last else EncoderLayer(config)
+        self.first_word_only = is_last and config.pooling == "token"
+
+    def forward(
+        self,
+        words: Tensor,
+        word_mask: Tensor,
+        regions: Tensor,
+        region_mask: Tensor,
+        set_index: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        seeing = self.cross_attention(words, regions, region_mask, context_index=set_index)
+        if self.regions is not None:
+            hearing = self.cross_attention(regions, words, word_mask, states_index=set_index)
+            regions = self.regions(hearing, region_mask)
+        wanted = seeing[:, :1] if self.first_word_only else None
+        return self.words(seeing, word_mask, wanted), regions
+
+
+class LxmertBackbone(Backbone):
+    preset: ClassVar[dict[str, Any]] = {
+        "language_layers": 3,
+        "region_layers": 1,
+        "cross_layers": 2,
+    }
+
+    def __init__(self, config: IsvqaConfig) -> None:
+        super().__init__(config)
+        self.embeddings = WordEmbeddings(config)
+        self.layers = encoder_layers(config, config.language_layers)
+        self.region_embeddings = RegionEmbeddings(config)
+        self.region_layers = encoder_layers(config, config.region_layers)
+        self.cross_layers = nn.ModuleList(
+            CrossLayer(config, is_last=number == config.cross_layers - 1)
+            for number in range(config.cross_layers)
+        )
+        self.pooler = nn.Linear(self.width, self.width) if config.pooling == "token" else None
+
+    def encode_sets(self, visuals: Visuals) -> EncodedSets:
+        regions = self.region_embeddings(visuals)
+        for layer in self.region_layers:
+            regions = layer(regions, visuals.mask)
+        return EncodedSets(regions, visuals.mask)
+
+    def forward(
+        self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
+    ) -> BackboneOutput:
+        words = self.embeddings(questions.input_ids)
+        for layer in self.layers:
+            words = layer(words, questions.mask)
+        question = masked_mean(words, questions.mask)
+
+        regions, region_mask = encoded.states, per_question(encoded.mask, set_index)
+        for layer in self.cross_layers:
+            words, regions = layer(words, questions.mask, regions, region_mask, set_index)
+            set_index = None  # Regions that have read a question belong to it.
+
+        if self.pooler is None:
+            return BackboneOutput(masked_mean(words, questions.mask), question)
+        return BackboneOutput(self.pooler(words[:, 0]).tanh(), question)

@@ -1,0 +1,76 @@
+"""VisualBERT (Li et al., 2019): one BERT over a question's words and then its set's regions."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from isvqa_hf.modeling.backbones.base import (
+    Backbone,
+    BackboneOutput,
+    EncodedSets,
+    Questions,
+    Visuals,
+)
+from isvqa_hf.modeling.config import IsvqaConfig
+from isvqa_hf.modeling.layers import (
+    WordEmbeddings,
+    ZeroEmbedding,
+    ZeroLinear,
+    encoder_layers,
+    masked_mean,
+    per_question,
+)
+
+
+class RegionEmbeddings(nn.Module):
+    """The original knows neither boxes nor views, so both start at zero."""
+
+    def __init__(self, config: IsvqaConfig) -> None:
+        super().__init__()
+        self.features = nn.Linear(config.region_feature_size, config.hidden_size)
+        self.boxes = ZeroLinear(4, config.hidden_size, bias=False)
+        self.views = ZeroEmbedding(config.max_views, config.hidden_size)
+
+    def forward(self, visuals: Visuals) -> Tensor:
+        where = self.boxes(visuals.strip_boxes()) + self.views(visuals.views)
+        return self.features(visuals.features) + where
+
+
+class VisualBertBackbone(Backbone):
+    preset: ClassVar[dict[str, Any]] = {
+        "language_layers": 3,
+        "region_layers": 0,
+        "cross_layers": 0,
+    }
+    appends_mask_token = True
+
+    def __init__(self, config: IsvqaConfig) -> None:
+        super().__init__(config)
+        self.embeddings = WordEmbeddings(config)
+        self.region_embeddings = RegionEmbeddings(config)
+        self.layers = encoder_layers(config, config.language_layers)
+        self.reads_one_token = config.pooling == "token"
+
+    def encode_sets(self, visuals: Visuals) -> EncodedSets:
+        regions = self.embeddings.norm(self.region_embeddings(visuals))
+        return EncodedSets(self.embeddings.dropout(regions), visuals.mask)
+
+    def forward(
+        self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
+    ) -> BackboneOutput:
+        words = self.embeddings(questions.input_ids)
+        question = masked_mean(words, questions.mask)
+
+        states = torch.cat([words, per_question(encoded.states, set_index)], dim=1)
+        mask = torch.cat([questions.mask, per_question(encoded.mask, set_index)], dim=1)
+        *layers, last = self.layers
+        for layer in layers:
+            states = layer(states, mask)
+
+        if self.reads_one_token:
+            before_separator = (questions.mask.sum(1) - 2).clamp(min=0)
+            token = states.take_along_dim(before_separator[:, None, None], dim=1)
+            return BackboneOutput(last(states, mask, token).squeeze(1), question)
+        words = last(states, mask, states[:, : words.shape[1]])
+        return BackboneOutput(masked_mean(words, questions.mask), question)

@@ -1,0 +1,125 @@
+"""BERT's building blocks, on `scaled_dot_product_attention`."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers.activations import ACT2FN
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from isvqa_hf.modeling.config import IsvqaConfig
+
+
+def per_question(per_set: Tensor, set_index: Tensor | None) -> Tensor:
+    """Give each question its set's row. Without an index the rows are per question already."""
+    return per_set if set_index is None else per_set.index_select(0, set_index)
+
+
+def masked_mean(states: Tensor, mask: Tensor) -> Tensor:
+    weights = mask.unsqueeze(-1).to(states.dtype)
+    return (states * weights).sum(1) / weights.sum(1).clamp(min=1)
+
+
+class Dropout(nn.Dropout):
+    """Dropout that takes four decisions from each random number on a CPU.
+
+    There torch draws one number per element on a single thread, a seventh of a training step.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and input.is_cpu and 0 < self.p < 1):
+            return super().forward(input)
+        words = torch.empty((input.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: input.numel()].view(input.shape)
+        keep = draws >= int(self.p * 2**16) - 2**15
+        return (input * keep).div_(1 - self.p)
+
+
+class ZeroEmbedding(nn.Embedding):
+    """An embedding that starts at zero, so adding it leaves a pretrained model as it was."""
+
+
+class ZeroLinear(nn.Linear):
+    """A projection that starts at zero, for the same reason."""
+
+
+class WordEmbeddings(nn.Module):
+    """Questions have one segment, so a checkpoint's segment vector is folded into `positions`."""
+
+    def __init__(self, config: IsvqaConfig) -> None:
+        super().__init__()
+        self.words = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.positions = nn.Embedding(config.max_position_embeddings, config.hidden_size)
+        self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
+        self.dropout = Dropout(config.hidden_dropout_prob)
+
+    def forward(self, input_ids: Tensor) -> Tensor:
+        positions = torch.arange(input_ids.shape[1], device=input_ids.device)
+        return self.dropout(self.norm(self.words(input_ids) + self.positions(positions)))
+
+
+class Attention(nn.Module):
+    """`states` read `context`; then the residual and the norm."""
+
+    def __init__(self, config: IsvqaConfig) -> None:
+        super().__init__()
+        width = config.hidden_size
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, width)
+        self.value = nn.Linear(width, width)
+        self.output = nn.Linear(width, width)
+        self.norm = nn.LayerNorm(width, config.layer_norm_eps)
+        self.dropout = Dropout(config.hidden_dropout_prob)
+        self.heads = config.num_attention_heads
+        self.attention_dropout = config.attention_probs_dropout_prob
+
+    def forward(
+        self,
+        states: Tensor,
+        context: Tensor,
+        context_mask: Tensor,
+        states_index: Tensor | None = None,
+        context_index: Tensor | None = None,
+    ) -> Tensor:
+        """A side that comes with an index is per set: it is projected once, then handed out."""
+        read = functional.scaled_dot_product_attention(
+            self._split_heads(per_question(self.query(states), states_index)),
+            self._split_heads(per_question(self.key(context), context_index)),
+            self._split_heads(per_question(self.value(context), context_index)),
+            attn_mask=context_mask[:, None, None, :],
+            dropout_p=self.attention_dropout if self.training else 0.0,
+        )
+        update = self.dropout(self.output(read.transpose(1, 2).flatten(2)))
+        return self.norm(per_question(states, states_index) + update)
+
+    def _split_heads(self, states: Tensor) -> Tensor:
+        return states.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+
+
+class FeedForward(nn.Module):
+    def __init__(self, config: IsvqaConfig) -> None:
+        super().__init__()
+        self.expand = nn.Linear(config.hidden_size, config.intermediate_size)
+        self.activation = ACT2FN[config.hidden_act]
+        self.output = nn.Linear(config.intermediate_size, config.hidden_size)
+        self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
+        self.dropout = Dropout(config.hidden_dropout_prob)
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.norm(states + self.dropout(self.output(self.activation(self.expand(states)))))
+
+
+class EncoderLayer(GradientCheckpointingLayer):
+    """One BERT layer."""
+
+    def __init__(self, config: IsvqaConfig) -> None:
+        super().__init__()
+        self.attention = Attention(config)
+        self.feed_forward = FeedForward(config)
+
+    def forward(self, states: Tensor, mask: Tensor, wanted: Tensor | None = None) -> Tensor:
+        """`wanted`, a part of `states`, limits the work to the positions that are read later."""
+        return self.feed_forward(self.attention(states if wanted is None else wanted, states, mask))
+
+
+def encoder_layers(config: IsvqaConfig, count: int) -> nn.ModuleList:
+    return nn.ModuleList(EncoderLayer(config) for _ in range(count))

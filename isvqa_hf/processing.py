@@ -1,0 +1,175 @@
+"""From questions, answers and photos to what the model reads."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from datasets import Dataset, List, Value
+from PIL import Image
+from torch import Tensor
+from transformers import AutoTokenizer, BatchFeature, PreTrainedTokenizerBase
+
+from isvqa_hf import folder as layout
+from isvqa_hf.batching import SetCollator, pad_questions, pad_sets
+from isvqa_hf.data.checks import require_photos
+from isvqa_hf.data.dataset import to_examples
+from isvqa_hf.errors import IsvqaError
+from isvqa_hf.files import PathLike, read_json, write_json
+from isvqa_hf.metrics import AnswerPriors, answer_credit, rule_for
+from isvqa_hf.pretrained import loading
+from isvqa_hf.records import Example, RegionSet, check_image_set, check_question
+from isvqa_hf.text import answer_key, is_real_answer
+from isvqa_hf.vision.extractors import RegionExtractor, extractor_class
+from isvqa_hf.vision.photos import Photo, open_photo, photo_keys
+from isvqa_hf.vision.store import RegionStore
+
+logger = logging.getLogger(__name__)
+
+MAX_QUESTION_TOKENS = 64
+
+_HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "force_download")
+
+
+class IsvqaProcessor:
+    """The tokenizer, the region extractor, the answer vocabulary and the training priors.
+
+    Args:
+        max_question_tokens: Longer questions are cut, and counted in the log.
+        append_mask_token: End each question in the mask token, which VisualBERT's head reads.
+    """
+
+    def __init__(
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        extractor: RegionExtractor,
+        answers: Sequence[str],
+        priors: AnswerPriors | None = None,
+        max_question_tokens: int = MAX_QUESTION_TOKENS,
+        append_mask_token: bool = False,
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.extractor = extractor
+        self.answers = list(answers)
+        self.priors = priors
+        self.max_question_tokens = max_question_tokens
+        self.append_mask_token = append_mask_token
+        self._never_predicted = torch.tensor([not is_real_answer(answer) for answer in answers])
+        self._answer_ids: dict[str, list[int]] = {}
+        for index, answer in enumerate(answers):
+            self._answer_ids.setdefault(answer_key(answer), []).append(index)
+
+    def __call__(
+        self,
+        images: Photo | Sequence[Photo | None],
+        text: str | Sequence[str],
+        return_tensors: str = "pt",
+    ) -> BatchFeature:
+        """The model's inputs for one or more questions about one image set."""
+        questions = self.encode_questions([text] if isinstance(text, str) else text)
+        set_index = torch.zeros(len(questions["input_ids"]), dtype=torch.long)
+        inputs = questions | self.encode_images(images) | {"set_index": set_index}
+        return BatchFeature(inputs, tensor_type=return_tensors)
+
+    def encode_questions(self, questions: Sequence[str]) -> dict[str, Tensor]:
+        if not questions:
+            raise IsvqaError("No question was given. Ask at least one.")
+        for number, question in enumerate(questions, start=1):
+            check_question(question, f"Question {number}")
+        return pad_questions(self.tokenize(questions), self.pad_token_id)
+
+    def encode_images(self, images: Photo | Sequence[Photo | None]) -> dict[str, Tensor]:
+        """One set's photos, in camera order. None stands for a missing camera."""
+        photos = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else images
+        check_image_set(photos, "The image set")
+        regions = [None if photo is None else self.extractor(open_photo(photo)) for photo in photos]
+        return pad_sets([RegionSet.stitch(regions)])
+
+    @property
+    def pad_token_id(self) -> int:
+        return self.tokenizer.pad_token_id
+
+    def tokenize(self, questions: Sequence[str]) -> list[list[int]]:
+        # One question mark always, so that typing it or not never changes an answer.
+        texts = [question.strip().rstrip("? ") + "?" for question in questions]
+        words = self.tokenizer(
+            texts, add_special_tokens=False, split_special_tokens=True, verbose=False
+        )["input_ids"]
+        ending = [self.tokenizer.mask_token_id] if self.append_mask_token else []
+        ending.append(self.tokenizer.sep_token_id)
+        room = self.max_question_tokens - 1 - len(ending)
+        if cut := sum(len(ids) > room for ids in words):
+            logger.warning(
+                "%d of %d questions were cut to %d tokens.",
+                cut,
+                len(words),
+                self.max_question_tokens,
+            )
+        return [[self.tokenizer.cls_token_id, *ids[:room], *ending] for ids in words]
+
+    def soft_labels(self, example: Example, rule: str = "auto") -> dict[int, float]:
+        """The credit that each vocabulary answer would earn, where it would earn any."""
+        keys = dict.fromkeys(map(answer_key, example.answers))
+        candidates = [index for key in keys for index in self._answer_ids.get(key, [])]
+        rule = rule_for(example, rule)
+        earned = {i: answer_credit(self.answers[i], example.answers, rule) for i in candidates}
+        return {index: credit for index, credit in earned.items() if credit}
+
+    def answer_probabilities(self, logits: Tensor) -> Tensor:
+        """[questions, answers]. `<unk>`, if a pretrained head has it, gets none."""
+        barred = self._never_predicted.to(logits.device)
+        return logits.float().masked_fill(barred, -torch.inf).softmax(-1)
+
+    def prepare(self, dataset: Dataset, store: RegionStore, rule: str = "auto") -> Dataset:
+        """Add the columns that `collator` reads, and extract the photos that `store` lacks."""
+        examples = to_examples(dataset)
+        places = require_photos(examples)
+        keys = photo_keys(places)
+        store.fill(self.extractor, keys, places)
+        labels = [self.soft_labels(example, rule) for example in examples]
+        columns: dict[str, tuple[str, list[Any]]] = {
+            "input_ids": ("int32", self.tokenize([example.question for example in examples])),
+            "photo_keys": (
+                "string",
+                [[path and keys[path] for path in e.images] for e in examples],
+            ),
+            "answer_ids": ("int32", [list(row) for row in labels]),
+            "answer_scores": ("float32", [list(row.values()) for row in labels]),
+        }
+        for name, (dtype, values) in columns.items():
+            dataset = dataset.add_column(name, values, feature=List(Value(dtype)))
+        return dataset
+
+    def collator(self, store: RegionStore) -> SetCollator:
+        return SetCollator(store, self.pad_token_id, len(self.answers))
+
+    def save_pretrained(self, save_directory: PathLike) -> None:
+        folder = Path(save_directory)
+        self.tokenizer.save_pretrained(folder)
+        self.extractor.save_weights(folder / layout.EXTRACTOR_FOLDER)
+        if self.priors is not None:
+            write_json(folder / layout.PRIORS_FILE, self.priors.counts)
+        settings = {
+            "max_question_tokens": self.max_question_tokens,
+            "append_mask_token": self.append_mask_token,
+            "extractor": self.extractor.name,
+            "extractor_settings": self.extractor.settings,
+            "answers": self.answers,
+        }
+        write_json(folder / layout.PROCESSOR_FILE, settings)
+
+    @classmethod
+    def from_pretrained(cls, name_or_path: PathLike, **options: Any) -> Self:
+        hub_options = {key: options[key] for key in _HUB_OPTIONS if key in options}
+        folder = layout.find_model_folder(name_or_path, **hub_options)
+        settings = read_json(folder / layout.PROCESSOR_FILE)
+        with loading(folder):
+            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        extractor = extractor_class(settings.pop("extractor")).load(
+            folder / layout.EXTRACTOR_FOLDER, settings.pop("extractor_settings")
+        )
+        priors_file = folder / layout.PRIORS_FILE
+        priors = AnswerPriors(read_json(priors_file)) if priors_file.exists() else None
+        return cls(tokenizer, extractor, priors=priors, **settings)

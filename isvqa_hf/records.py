@@ -1,0 +1,90 @@
+"""The two records that every other part passes around."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from isvqa_hf import text
+from isvqa_hf.errors import IsvqaError
+from isvqa_hf.limits import MAX_IMAGES_PER_SET, MAX_QUESTION_CHARACTERS
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """One question about one set of images."""
+
+    question_id: str
+    question: str
+    images: tuple[str | None, ...]  # One path per camera slot; None where a camera is missing.
+    answers: tuple[str, ...] = ()  # One per person asked.
+    question_type: str | None = None
+    consensus: str | None = None  # Set where the file names the agreed answer.
+    accuracy_rule: str | None = None  # Set where the file's format fixes the rule.
+    source: str = "data"  # File and row, for messages.
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> Self:
+        values = {field.name: row[field.name] for field in fields(cls) if field.name in row}
+        return cls(**values | {name: tuple(row.get(name, ())) for name in ("images", "answers")})
+
+    @property
+    def type(self) -> str:
+        return self.question_type or text.question_type(self.question)
+
+    @property
+    def agreed_answer(self) -> str | None:
+        """The named consensus, or else the majority answer (the first on a tie)."""
+        if self.consensus is not None:
+            return self.consensus
+        answers = [answer for answer in self.answers if text.is_real_answer(answer)]
+        votes = Counter(map(text.answer_key, answers))
+        return max(answers, key=lambda answer: votes[text.answer_key(answer)], default=None)
+
+
+def check_question(question: str, source: str) -> None:
+    if not question.strip():
+        raise IsvqaError(f"{source}: the question is blank. Write one.")
+    if len(question) > MAX_QUESTION_CHARACTERS:
+        raise IsvqaError(
+            f"{source}: the question has {len(question):,} characters and the limit is "
+            f"{MAX_QUESTION_CHARACTERS:,}. Shorten it."
+        )
+
+
+def check_image_set(images: Sequence[object], source: str) -> None:
+    if all(image is None for image in images):
+        raise IsvqaError(f"{source}: no image is named. Give at least one.")
+    if len(images) > MAX_IMAGES_PER_SET:
+        raise IsvqaError(
+            f"{source}: the set has {len(images):,} images and the limit is "
+            f"{MAX_IMAGES_PER_SET}. Use fewer."
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class RegionSet:
+    """The regions of one photo, or of several after `stitch`."""
+
+    features: NDArray[np.floating]  # [regions, size]
+    boxes: NDArray[np.float32]  # [regions, 4]: x1, y1, x2, y2 in 0..1 of the region's own image
+    views: NDArray[np.int64]  # [regions]: the number of that image
+    view_count: int = 1
+
+    @classmethod
+    def of_photo(cls, features: NDArray[np.floating], boxes: NDArray[np.floating]) -> Self:
+        return cls(features, boxes.astype(np.float32), np.zeros(len(boxes), dtype=np.int64))
+
+    @classmethod
+    def stitch(cls, photos: Sequence[Self | None]) -> Self:
+        """Join photos into one sequence. A missing camera (None) keeps its view number."""
+        present = {view: photo for view, photo in enumerate(photos) if photo is not None}
+        return cls(
+            features=np.concatenate([photo.features for photo in present.values()]),
+            boxes=np.concatenate([photo.boxes for photo in present.values()]),
+            views=np.concatenate([photo.views + view for view, photo in present.items()]),
+            view_count=len(photos),
+        )

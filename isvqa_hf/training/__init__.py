@@ -1,0 +1,1 @@
+"""Fine-tuning: its arguments, the trainer, and the run that joins them."""

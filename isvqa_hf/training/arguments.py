@@ -1,0 +1,202 @@
+"""Every setting of a fine-tuning run. The defaults are the recipe for a laptop."""
+
+import logging
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from transformers import TrainingArguments
+from transformers.trainer_utils import IntervalStrategy, SaveStrategy
+
+from isvqa_hf import hardware
+from isvqa_hf.errors import IsvqaError
+from isvqa_hf.inference import BATCH_SIZE
+from isvqa_hf.metrics import ACCURACY_RULES
+from isvqa_hf.modeling.backbones import BACKBONES
+from isvqa_hf.modeling.config import IsvqaConfig
+from isvqa_hf.vision.extractors import EXTRACTORS
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def _flag(default: Any, help: str, **options: Any) -> Any:
+    return field(default=default, metadata={"help": help, **options})
+
+
+def _require_at_least(arguments: object, **minimums: float) -> None:
+    for name, minimum in minimums.items():
+        if (value := getattr(arguments, name)) is not None and not value >= minimum:
+            raise IsvqaError(f"--{name} is {value}. Give {minimum} or more.")
+
+
+def _require_shares(arguments: object, *names: str) -> None:
+    for name in names:
+        if (value := getattr(arguments, name)) is not None and not 0 <= value < 1:
+            raise IsvqaError(f"--{name} is {value}. Give a share from 0 to below 1, such as 0.1.")
+
+
+@dataclass
+class DataArguments:
+    """Data"""
+
+    train_file: list[str] = field(
+        metadata={"help": "A CSV table, ISVQA JSON, or VQA's questions and annotations files."}
+    )
+    validation_file: list[str] | None = _flag(None, "Without it, image sets are held out.")
+    validation_fraction: float = _flag(0.1, "The share to hold out; 0 turns validation off.")
+    image_root: str | None = _flag(None, "Where photo paths start; else the data file's folder.")
+    region_store: str | None = _flag(None, "Where regions are kept; else the Hugging Face cache.")
+    max_answers: int = _flag(3000, "The model chooses among this many commonest training answers.")
+
+    def __post_init__(self) -> None:
+        _require_at_least(self, max_answers=2)
+        _require_shares(self, "validation_fraction")
+
+
+@dataclass
+class ModelArguments:
+    """Model"""
+
+    backbone: str | None = _flag(None, "lxmert, unless weights say else.", choices=list(BACKBONES))
+    model_name_or_path: str | None = _flag(None, "Pretrained weights, or one of our model folders.")
+    answer_list: str | None = _flag(None, "A pretrained head's answers: JSON, or one a line.")
+    text_encoder: str = _flag(
+        DEFAULT_TEXT_ENCODER,
+        "The BERT-shaped start of the language layers when there is no --model_name_or_path; "
+        "'none' starts from random weights and the training questions' words.",
+    )
+    tokenizer_name: str | None = _flag(None, "For weights that come without a tokenizer.")
+    extractor: str | None = _flag(None, "grid, unless a model says else.", choices=list(EXTRACTORS))
+    image_encoder: str | None = _flag(None, "The grid's DINOv2 model; else facebook/dinov2-small.")
+    max_question_tokens: int | None = _flag(None, "Longer questions are cut; else 64.")
+    train_word_embeddings: bool = _flag(False, "Also train a pretrained word table.")
+
+    hidden_size: int | None = _flag(None, "Width, with --text_encoder none.")
+    language_layers: int | None = _flag(None, "Layers over words; for VisualBERT, all layers.")
+    region_layers: int | None = _flag(None, "LXMERT's layers over regions.")
+    cross_layers: int | None = _flag(None, "LXMERT's layers over both.")
+    hidden_dropout_prob: float | None = _flag(None, "Dropout within the layers.")
+    answer_dropout_prob: float | None = _flag(None, "Dropout before the answer head's last layer.")
+
+    def __post_init__(self) -> None:
+        _require_at_least(
+            self,
+            max_question_tokens=4,
+            hidden_size=1,
+            language_layers=1,
+            region_layers=0,
+            cross_layers=1,
+        )
+        _require_shares(self, "hidden_dropout_prob", "answer_dropout_prob")
+
+    @property
+    def config_settings(self) -> dict[str, Any]:
+        """The `IsvqaConfig` settings that the user chose."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if value is not None and name != "backbone" and name in IsvqaConfig.__annotations__
+        }
+
+
+@dataclass
+class IsvqaTrainingArguments(TrainingArguments):
+    """Training"""
+
+    precision: str = _flag("auto", "auto is bf16 where it is native.", choices=hardware.PRECISIONS)
+    accuracy_rule: str = _flag("auto", "For targets and scores.", choices=ACCURACY_RULES)
+    new_weights_lr_factor: float = _flag(
+        4.0, "Weights that were not loaded learn this much faster."
+    )
+    questions_per_set: int = _flag(2, "Questions about one set that are sampled together.")
+    cpu_threads: int | None = _flag(None, "Threads per process; else one per core.")
+
+    num_train_epochs: float = _flag(8.0, "Passes over the training questions.")
+    per_device_train_batch_size: int = _flag(32, "Questions per training batch.")
+    per_device_eval_batch_size: int = _flag(BATCH_SIZE, "Questions per evaluation batch.")
+    learning_rate: float = _flag(1e-4, "The peak rate of pretrained weights.")
+    warmup_steps: float = _flag(0.1, "Steps, or below 1 a share of all steps.")
+    weight_decay: float = _flag(0.05, "AdamW's, on matrices only.")
+    label_smoothing_factor: float = _flag(0.1, "The share of each target spread over all answers.")
+    eval_strategy: IntervalStrategy | str = _flag("epoch", "When to validate.")
+    save_strategy: SaveStrategy | str | None = _flag(None, "When to save; else at each validation.")
+    save_steps: float | None = _flag(None, "With --save_strategy steps; else --eval_steps.")
+    save_total_limit: int | None = _flag(1, "Checkpoints to keep; the best always stays.")
+    load_best_model_at_end: bool = _flag(True, "End with the best checkpoint, not the last.")
+    metric_for_best_model: str | None = _flag("accuracy", "accuracy, lp_score or loss.")
+    logging_steps: float = _flag(100, "Steps between log lines.")
+    logging_nan_inf_filter: bool = _flag(False, "Hide non-finite losses from the log.")
+    remove_unused_columns: bool = _flag(False, "Must stay off: the collator reads other columns.")
+
+    def __post_init__(self) -> None:
+        self._refuse_what_cannot_work()
+        self._settle_checkpoints()
+        self._settle_hardware()
+        super().__post_init__()
+        if self.n_gpu > 1:  # DataParallel would cut sets and questions apart at different places.
+            logger.warning("Using one GPU. For several, start with `accelerate launch`.")
+            self._n_gpu = 1
+
+    @property
+    def order_seed(self) -> int:
+        """The seed of the held-out split and of the order of questions."""
+        return self.seed if self.data_seed is None else self.data_seed
+
+    def turn_validation_off(self) -> None:
+        self.eval_strategy = IntervalStrategy.NO
+        self.load_best_model_at_end = self.eval_on_start = False
+
+    def _refuse_what_cannot_work(self) -> None:
+        _require_at_least(
+            self,
+            questions_per_set=1,
+            cpu_threads=1,
+            per_device_train_batch_size=1,
+            per_device_eval_batch_size=1,
+            gradient_accumulation_steps=1,
+            learning_rate=0,
+            new_weights_lr_factor=0,
+            weight_decay=0,
+            seed=0,
+        )
+        _require_shares(self, "label_smoothing_factor")
+        if self.max_steps == 0 or self.num_train_epochs <= 0:
+            raise IsvqaError("Nothing would be trained. Raise --max_steps or --num_train_epochs.")
+        if self.remove_unused_columns:
+            raise IsvqaError("--remove_unused_columns would drop the photos. Leave it out.")
+        if self.push_to_hub:
+            raise IsvqaError(
+                "--push_to_hub would publish every file in --output_dir, so it is not supported. "
+                "Train without it, then use `hf upload --private`."
+            )
+        if self.metric_for_best_model.removeprefix("eval_") not in ("accuracy", "lp_score", "loss"):
+            raise IsvqaError("--metric_for_best_model must be accuracy, lp_score or loss.")
+
+    def _settle_checkpoints(self) -> None:
+        """Saving follows validation, so that the best checkpoint is always one that was saved."""
+        if self.eval_steps is not None and self.eval_strategy == "epoch":
+            self.eval_strategy = "steps"
+        if self.save_strategy is None:
+            by_steps = self.eval_strategy == "steps" or self.save_steps is not None
+            self.save_strategy = "steps" if by_steps else "epoch"
+        if self.save_steps is None:
+            self.save_steps = self.eval_steps or self.logging_steps
+        if self.save_strategy == "steps" and self.eval_strategy == "epoch":
+            self.eval_strategy, self.eval_steps = "steps", self.save_steps
+        if "no" in (self.eval_strategy, self.save_strategy):
+            self.load_best_model_at_end = False
+        if self.greater_is_better is None:
+            self.greater_is_better = self.metric_for_best_model.endswith("accuracy")
+
+    def _settle_hardware(self) -> None:
+        device = torch.device("cpu") if self.use_cpu else hardware.best_device()
+        self.use_cpu = device.type == "cpu"
+        launched_with = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+        if self.bf16 or self.fp16 or launched_with != "no":
+            self.precision = "bf16" if self.bf16 or launched_with == "bf16" else "fp32"
+        else:
+            self.precision = hardware.choose_precision(self.precision, device)
+            self.bf16 = self.precision == "bf16"

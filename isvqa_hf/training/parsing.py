@@ -1,0 +1,92 @@
+"""A YAML recipe, flags or both, to the arguments of a run. Flags win."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+from transformers import HfArgumentParser
+
+from isvqa_hf.errors import IsvqaError, did_you_mean
+from isvqa_hf.files import read_text
+from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments, ModelArguments
+
+
+class _Parser(HfArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise IsvqaError(f"{message[0].upper()}{message[1:]}. See `isvqa train --help`.")
+
+    def require_known(self, flag: str, place: str = "") -> None:
+        if flag not in self._option_string_actions:
+            spellings = [known for known in self._option_string_actions if "-" not in known[2:]]
+            hint = did_you_mean(flag, spellings) or " See `isvqa train --help`."
+            raise IsvqaError(f"{place}There is no setting {flag}.{hint}")
+
+
+def parse_arguments(
+    argv: Sequence[str],
+) -> tuple[DataArguments, ModelArguments, IsvqaTrainingArguments]:
+    groups: Any = (DataArguments, ModelArguments, IsvqaTrainingArguments)
+    parser = _Parser(
+        groups,
+        prog="isvqa train",
+        usage="%(prog)s [RECIPE.yaml] --train_file T [--validation_file V] --output_dir D [...]",
+        description="Fine-tune a model. A recipe's keys are these flags; flags win over it.",
+        allow_abbrev=False,
+    )
+    flags = list(argv)
+    from_recipe = []
+    if flags and not flags[0].startswith("-"):
+        from_recipe = _recipe_flags(Path(flags.pop(0)).expanduser(), parser)
+    for flag in flags:
+        if flag.startswith("--"):
+            parser.require_known(flag.partition("=")[0])
+    flags = from_recipe + flags
+    if parser.parse_args(flags).output_dir is None:
+        raise IsvqaError("Say where the model should go: add --output_dir FOLDER.")
+    try:
+        data, model, training = parser.parse_args_into_dataclasses(flags, look_for_args_file=False)
+    except ValueError as error:  # How TrainingArguments refuses a combination.
+        raise IsvqaError(str(error)) from error
+    return data, model, training
+
+
+def _recipe_flags(path: Path, parser: _Parser) -> list[str]:
+    """As flags, to parse both alike: typed YAML reads `no` as false and `1e-4` as text."""
+    try:
+        recipe = yaml.load(read_text(path), Loader=_TextLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise IsvqaError(f"{path}: not valid YAML ({' '.join(str(error).split())}).") from error
+    if not isinstance(recipe, dict):
+        raise IsvqaError(
+            f"{path}: a recipe is lines of `setting: value`. Data goes after --train_file."
+        )
+    flags = []
+    for key, value in recipe.items():
+        flag = f"--{key.strip().lower()}"
+        parser.require_known(flag, place=f"{path}: ")
+        if isinstance(value, list):
+            flags += [flag, *map(str, value)] if value else []
+        elif isinstance(value, dict):
+            flags.append(f"{flag}={json.dumps(value)}")
+        elif value not in ("", "~", "null"):
+            flags.append(f"{flag}={value}")
+    return flags
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Builds only text, lists and mappings."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        # Aliases of aliases grow exponentially when they are written out as flags.
+        if node in self.constructed_objects and not isinstance(node, yaml.ScalarNode):
+            raise yaml.YAMLError(f"line {node.start_mark.line + 1} is aliased; write it out")
+        return super().construct_object(node, deep)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            keys = [key.value for key, _ in node.value]
+            raise yaml.YAMLError(f"{max(keys, key=keys.count)} is set twice; keep one")
+        return mapping

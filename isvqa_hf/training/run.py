@@ -1,0 +1,125 @@
+"""The main job: data files in, a model folder and its validation scores out."""
+
+import logging
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from datasets import Dataset
+from transformers import set_seed
+
+from isvqa_hf import folder as layout
+from isvqa_hf import hardware
+from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.data.checks import require_answers, require_photos
+from isvqa_hf.data.dataset import to_dataset
+from isvqa_hf.data.splits import hold_out, swap_image_sets
+from isvqa_hf.errors import IsvqaError
+from isvqa_hf.files import require_writable, write_json
+from isvqa_hf.hub import write_model_card
+from isvqa_hf.metrics.summary import Summary
+from isvqa_hf.records import Example
+from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments, ModelArguments
+from isvqa_hf.training.assembly import assemble
+from isvqa_hf.training.trainer import IsvqaTrainer
+from isvqa_hf.vision.photos import photo_keys
+from isvqa_hf.vision.store import RegionStore
+
+logger = logging.getLogger(__name__)
+
+
+def finetune(
+    data: DataArguments, model_args: ModelArguments, args: IsvqaTrainingArguments
+) -> Summary | None:
+    """Train and write the model folder. Returns the validation scores, if there is validation."""
+    output = Path(str(args.output_dir))
+    check_output_dir(output, args.resume_from_checkpoint)
+    hardware.set_cpu_threads(args.cpu_threads)
+    training, validation = _read_splits(data, args.order_seed)
+    if not validation:
+        args.turn_validation_off()
+
+    set_seed(args.seed)
+    model, processor = assemble(model_args, training, data.max_answers)
+    processor.extractor.to(args.device)
+    with args.main_process_first():
+        store = RegionStore.for_extractor(processor.extractor, data.region_store)
+
+        def prepare(examples: list[Example]) -> Dataset:
+            return processor.prepare(to_dataset(examples), store, args.accuracy_rule)
+
+        train_dataset = prepare(training)
+        eval_dataset = prepare(validation) if validation else None
+    logger.info(
+        "Training on %s questions with %s answers; validating on %s.",
+        *(f"{len(items):,}" for items in (training, processor.answers, validation)),
+    )
+
+    trainer = IsvqaTrainer(
+        model=model,
+        args=args,
+        train_dataset=train_dataset,
+        eval_dataset=eval_dataset,
+        data_collator=processor.collator(store),
+        processing_class=processor,
+    )
+    summary = None
+    with redirect_stdout(sys.stderr):  # The Trainer prints its log, and that is progress.
+        trainer.train(args.resume_from_checkpoint)
+        trainer.save_model()
+        if eval_dataset is not None:
+            can_swap = len({example.images for example in validation}) > 1
+            swapped = trainer.score(prepare(swap_image_sets(validation))) if can_swap else None
+            summary = Summary(trainer.score(eval_dataset), swapped.accuracy if swapped else None)
+
+    if args.should_save:
+        write_model_card(output, model.config.backbone, processor.extractor.name, summary)
+        history = [
+            {name: value for name, value in entry.items() if value == value}  # NaN is not JSON.
+            for entry in trainer.state.log_history
+            if "eval_accuracy" in entry
+        ]
+        results = {"validation": summary and summary.as_dict(), "history": history}
+        write_json(output / layout.RESULTS_FILE, results)
+    return summary
+
+
+def check_output_dir(output: Path, checkpoint: str | None = None) -> None:
+    require_writable(output)
+    taken = [path.name for pattern in layout.WRITTEN_BY_TRAINING for path in output.glob(pattern)]
+    if checkpoint is not None:
+        for name in ("trainer_state.json", "optimizer.pt"):
+            if not Path(checkpoint, name).is_file():
+                raise IsvqaError(f"{checkpoint} lacks {name}. Name a whole checkpoint-N folder.")
+        taken = [name for name in taken if not name.startswith("checkpoint-")]
+    if taken:
+        unfinished = taken[0].startswith("checkpoint-")
+        resume = f", or go on with --resume_from_checkpoint {output / taken[-1]}"
+        raise IsvqaError(
+            f"{output} already holds {taken[0]}, which training would overwrite. "
+            f"Choose another --output_dir{resume if unfinished else ''}."
+        )
+
+
+def _read_splits(data: DataArguments, seed: int) -> tuple[list[Example], list[Example]]:
+    training = read_examples(data.train_file, data.image_root)
+    require_answers(training)
+    validation = []
+    if data.validation_file:
+        validation = read_examples(data.validation_file, data.image_root)
+        require_answers(validation)
+    keys = photo_keys(require_photos(training + validation))
+
+    if not validation and data.validation_fraction:
+        return hold_out(training, keys, data.validation_fraction, seed)
+    seen, tested = (
+        {keys[path] for example in part for path in example.images if path}
+        for part in (training, validation)
+    )
+    if shared := seen & tested:
+        logger.warning(
+            "%d of %d validation photos are training photos too, which inflates the scores.",
+            len(shared),
+            len(tested),
+        )
+    return training, validation

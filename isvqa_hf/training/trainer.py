@@ -1,0 +1,132 @@
+"""`Trainer`, for batches of sets and questions and with scores at every evaluation."""
+
+import math
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from datasets import Dataset
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers.trainer import TRAINING_ARGS_NAME
+from transformers.trainer_utils import EvalLoopOutput
+
+from isvqa_hf.batching import SetGroupedSampler, set_order
+from isvqa_hf.data.dataset import to_examples
+from isvqa_hf.errors import IsvqaError
+from isvqa_hf.metrics import Scores, score
+from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
+from isvqa_hf.processing import IsvqaProcessor
+from isvqa_hf.training.arguments import IsvqaTrainingArguments
+
+
+class IsvqaTrainer(Trainer):
+    """Takes datasets from `IsvqaProcessor.prepare` and the collator from `.collator`.
+
+    Its `predict` gives each question's answer id, in the data's order.
+    """
+
+    args: IsvqaTrainingArguments
+    model: IsvqaForQuestionAnswering
+    processing_class: IsvqaProcessor
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.loss_is_scaled_for_ga = False  # Ours is a mean, so accumulation must divide it.
+        # The stock smoother takes class numbers, not soft scores.
+        self.label_smoother = None
+        self.model.config.label_smoothing = self.args.label_smoothing_factor
+        self.add_callback(_LaterWinsTies())
+
+    def score(self, dataset: Dataset) -> Scores:
+        return self._score(self.predict(dataset).predictions, dataset)
+
+    def _score(self, answer_ids: Any, dataset: Dataset) -> Scores:
+        processor = self.processing_class
+        answers = [processor.answers[index] for index in answer_ids]
+        return score(answers, to_examples(dataset), processor.priors, self.args.accuracy_rule)
+
+    def _get_train_sampler(self, train_dataset: Dataset | None = None) -> Any:
+        if self.args.train_sampling_strategy != "random":
+            return super()._get_train_sampler(train_dataset)
+        dataset = self.train_dataset if train_dataset is None else train_dataset
+        return SetGroupedSampler(dataset, self.args.questions_per_set, self.args.order_seed)
+
+    def _get_eval_sampler(self, eval_dataset: Dataset) -> Any:
+        return set_order(eval_dataset)
+
+    def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
+        if self.optimizer is not None:
+            return self.optimizer
+        report = self.model.loading_report
+        new = set(report.new if report else ())
+        groups = defaultdict(list)
+        for name, parameter in self.model.named_parameters():
+            if parameter.requires_grad:
+                factor = self.args.new_weights_lr_factor if name in new else 1.0
+                decay = self.args.weight_decay if parameter.ndim > 1 else 0.0
+                groups[self.args.learning_rate * factor, decay].append(parameter)
+        optimizer_class, options = self.optimizer_cls_and_kwargs or (
+            self.get_optimizer_cls_and_kwargs(self.args, self.model)
+        )
+        self.optimizer = optimizer_class(
+            [{"params": p, "lr": lr, "weight_decay": decay} for (lr, decay), p in groups.items()],
+            **options,
+        )
+        return self.optimizer
+
+    def prediction_step(
+        self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+        # Logits and labels for all of VQA's validation questions would take gigabytes.
+        loss, logits, _ = super().prediction_step(model, inputs, prediction_loss_only=False)
+        assert logits is not None
+        return loss, self.processing_class.answer_probabilities(logits).argmax(-1), None
+
+    def evaluation_loop(
+        self,
+        dataloader: DataLoader[Any],
+        *args: Any,
+        metric_key_prefix: str = "eval",
+        **kwargs: Any,
+    ) -> EvalLoopOutput:
+        output = super().evaluation_loop(
+            dataloader, *args, **kwargs | {"metric_key_prefix": metric_key_prefix}
+        )
+        dataset: Dataset = dataloader.dataset
+        answer_ids = np.asarray(output.predictions)[np.argsort(set_order(dataset))]
+        metrics = dict(output.metrics or {})
+        if all(dataset["answers"][:]):
+            scores = self._score(answer_ids, dataset)
+            metrics[f"{metric_key_prefix}_accuracy"] = scores.accuracy
+            lp_score = math.nan if scores.lp_score is None else scores.lp_score
+            metrics[f"{metric_key_prefix}_lp_score"] = lp_score
+        return output._replace(predictions=answer_ids, metrics=metrics)
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        for name in ("loss", "eval_loss", "train_loss"):
+            if not math.isfinite(logs.get(name, 0.0)):
+                raise IsvqaError(
+                    f"The {name} is {logs[name]} at step {self.state.global_step}. "
+                    "Lower --learning_rate. Earlier checkpoints are untouched."
+                )
+        super().log(logs, start_time)
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        super().save_model(output_dir, _internal_call)
+        # A pickle with local paths and any Hub token, which nothing reads back.
+        Path(output_dir or str(self.args.output_dir), TRAINING_ARGS_NAME).unlink(missing_ok=True)
+
+
+class _LaterWinsTies(TrainerCallback):
+    """A small validation set often ties, and the checkpoint that trained longer knows more."""
+
+    def on_evaluate(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        name = str(args.metric_for_best_model).removeprefix("eval_")
+        if state.best_global_step and kwargs["metrics"].get(f"eval_{name}") == state.best_metric:
+            state.best_global_step = state.global_step

@@ -1,0 +1,1 @@
+"""Photos to regions, and the store that keeps them."""

@@ -1,0 +1,46 @@
+"""What the rest of the package asks of an extractor."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import torch
+from PIL import Image
+
+from isvqa_hf.records import RegionSet
+
+
+class RegionExtractor(ABC):
+    """Turns one photo into regions, with features in float16 as the store keeps them."""
+
+    name: ClassVar[str]
+    feature_size: int
+
+    @abstractmethod
+    def __call__(self, photo: Image.Image) -> RegionSet: ...
+
+    @property
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """The arguments that `load` needs, as JSON."""
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """Everything that decides the features. A store holds those of one identity."""
+        return {"name": self.name, **self.settings}
+
+    @classmethod
+    def create(cls, encoder: str | None = None) -> Self:
+        """A new extractor with default settings, around a pretrained `encoder` if it uses one."""
+        return cls()
+
+    @classmethod
+    def load(cls, folder: Path, settings: dict[str, Any]) -> Self:
+        """The extractor that `save_weights` and `settings` describe."""
+        return cls(**settings)
+
+    def save_weights(self, folder: Path) -> None:  # noqa: B027 (not every extractor has any)
+        pass
+
+    def to(self, device: torch.device) -> Self:
+        return self
