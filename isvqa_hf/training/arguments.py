@@ -91,6 +91,12 @@ class ModelArguments:
             cross_layers=1,
         )
         _require_shares(self, "hidden_dropout_prob", "answer_dropout_prob")
+        if self.answer_list and not self.model_name_or_path:
+            raise IsvqaError(
+                "--answer_list describes pretrained weights: add --model_name_or_path."
+            )
+        if self.image_encoder and self.extractor not in (None, "grid"):
+            raise IsvqaError("--image_encoder is only for --extractor grid. Leave one of them out.")
 
     @property
     def config_settings(self) -> dict[str, Any]:

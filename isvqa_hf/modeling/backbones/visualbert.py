@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from isvqa_hf.errors import IsvqaError
 from isvqa_hf.modeling.backbones.base import (
     Backbone,
     BackboneOutput,
@@ -47,6 +48,10 @@ class VisualBertBackbone(Backbone):
 
     def __init__(self, config: IsvqaConfig) -> None:
         super().__init__(config)
+        if config.cross_layers or config.region_layers:
+            raise IsvqaError(
+                "VisualBERT has no cross_layers or region_layers. Set language_layers."
+            )
         self.embeddings = WordEmbeddings(config)
         self.region_embeddings = RegionEmbeddings(config)
         self.layers = encoder_layers(config, config.language_layers)

@@ -1,0 +1,56 @@
+"""Whether the demo's model really joins views, on the synthetic scenes.
+
+python benchmarks/scenes.py --output_dir D [--seed N]
+"""
+
+import argparse
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from intervals import accuracy_with_interval
+
+from isvqa_hf import AnswerPriors, Example, IsvqaPredictor
+from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.data.dataset import to_dataset
+from isvqa_hf.data.splits import swap_image_sets
+from isvqa_hf.demo import needing_two_views, run_demo
+
+
+def first_view_only(example: Example) -> Example:
+    return replace(example, images=(example.images[0], *[None] * (len(example.images) - 1)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output_dir", type=Path, required=True)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    start = time.perf_counter()
+    run_demo(args.output_dir, args.seed)
+    print(f"The demo took {(time.perf_counter() - start) / 60:.1f} minutes.\n")
+
+    predictor = IsvqaPredictor.from_pretrained(args.output_dir)
+
+    def answers(examples: list[Example]) -> list[str]:
+        return [prediction["answer"] for prediction in predictor.predict(to_dataset(examples))]
+
+    train, test = (args.output_dir / "scenes" / f"{split}.csv" for split in ("train", "test"))
+    print("| synthetic questions | count | accuracy | guessing | images swapped | one view |")
+    print("|---|---:|---:|---:|---:|---:|")
+    for name, select in {"all": read_examples, "that need two views": needing_two_views}.items():
+        examples = select(test)
+        # The guesser learns from questions of the same kind, which makes it harder to beat.
+        guesses = AnswerPriors.from_examples(select(train)).guess(e.type for e in examples)
+        columns = [
+            answers(examples),
+            guesses,
+            answers(swap_image_sets(examples)),
+            answers([first_view_only(example) for example in examples]),
+        ]
+        figures = " | ".join(accuracy_with_interval(found, examples) for found in columns)
+        print(f"| {name} | {len(examples):,} | {figures} |")
+
+
+if __name__ == "__main__":
+    main()

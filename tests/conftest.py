@@ -1,0 +1,150 @@
+import os
+import tempfile
+
+# Before any Hugging Face import: tests download nothing and leave the user's cache alone.
+_HOME = tempfile.TemporaryDirectory(prefix="isvqa-tests-")
+os.environ.update(HF_HOME=_HOME.name, HF_HUB_OFFLINE="1", HF_ASSETS_CACHE=f"{_HOME.name}/assets")
+
+import contextlib
+import io
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from PIL import Image
+
+from isvqa_hf.cli import main
+
+settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+ROOT = Path(__file__).parent.parent
+COLORS = {"Red": (220, 30, 30), "green": (30, 180, 60), "blue": (30, 60, 220)}
+QUESTIONS = ("what color is the left wall?", "what color is the right wall?")
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+    @property
+    def error(self):
+        assert self.code == 2
+        assert self.out == ""
+        assert self.err.count("isvqa: error:") == 1
+        return self.err.partition("isvqa: error:")[2]
+
+
+def run_isvqa(*argv):
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        code = main([str(word) for word in argv])
+    return Result(code, out.getvalue(), err.getvalue())
+
+
+@pytest.fixture(scope="session")
+def isvqa():
+    return run_isvqa
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    return folder
+
+
+def write_rooms(folder, name, count, first=0):
+    """Rooms of two plain walls. Only the right photo of the pair says what a wall's colour is."""
+    folder.mkdir(parents=True, exist_ok=True)
+    names = list(COLORS)
+    lines = ["images,question,answer"]
+    for room in range(first, first + count):
+        walls = names[room % 3], names[room // 3 % 3]
+        for side, color in enumerate(walls):
+            photo = Image.new("RGB", (32, 24), COLORS[color])
+            photo.putpixel((0, 0), (room % 256, room // 256, side))  # No two files are alike.
+            photo.save(folder / f"{room}_{side}.png")
+        lines += [
+            f"{room}_0.png|{room}_1.png,{q},{a}" for q, a in zip(QUESTIONS, walls, strict=True)
+        ]
+    (folder / name).write_text("\n".join(lines) + "\n")
+    return folder / name
+
+
+@pytest.fixture(scope="session")
+def rooms(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rooms")
+    write_rooms(folder, "train.csv", 45)
+    write_rooms(folder, "validation.csv", 18, first=45)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_dino(tmp_path_factory):
+    import torch
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    config = Dinov2Config(
+        hidden_size=8, num_hidden_layers=1, num_attention_heads=2, patch_size=2, image_size=16
+    )
+    folder = tmp_path_factory.mktemp("dino")
+    Dinov2Model(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    import torch
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    torch.manual_seed(0)
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "?", "what", "color", "is", "the", "left", "right", "wall"]
+    config = BertConfig(
+        vocab_size=len(words),
+        hidden_size=32,
+        num_hidden_layers=3,
+        num_attention_heads=2,
+        intermediate_size=64,
+        initializer_range=0.1,
+    )
+    folder = tmp_path_factory.mktemp("bert")
+    BertModel(config).save_pretrained(folder)
+    BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def quick(rooms):
+    """Flags for a run that takes a second."""
+    return [
+        *("--train_file", rooms / "train.csv", "--extractor", "blobs", "--text_encoder", "none"),
+        *("--hidden_size", 32, "--language_layers", 1, "--per_device_train_batch_size", 16),
+        *("--max_steps", 4, "--precision", "fp32"),
+    ]
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, rooms, tiny_dino):
+    """A model that has learnt the rooms, through the grid extractor."""
+    folder = tmp_path_factory.mktemp("trained") / "model"
+    result = run_isvqa(
+        *("train", "--train_file", rooms / "train.csv", "--output_dir", folder),
+        *("--validation_file", rooms / "validation.csv", "--image_encoder", tiny_dino),
+        *("--text_encoder", "none", "--hidden_size", 32, "--language_layers", 1),
+        *("--learning_rate", 5e-3, "--max_steps", 240, "--eval_steps", 80),
+        *("--per_device_train_batch_size", 16, "--hidden_dropout_prob", 0),
+    )
+    assert result.code == 0, result.err
+    return folder

@@ -1,0 +1,224 @@
+import csv
+import gzip
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from isvqa_hf import IsvqaError, load_annotations
+from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.data.dataset import to_examples
+from isvqa_hf.files import read_json
+
+CLEAN = 'image,question,answer\na.jpg,"what, exactly?",None\nsub/b.jpg,how many?,02\n'
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="data.csv", **options):
+        raw = content if isinstance(content, bytes) else content.encode()
+        (tmp_path / name).write_bytes(raw)
+        return read_examples(tmp_path / name, **options)
+
+    return read
+
+
+def test_clean_table(read, tmp_path):
+    first, second = read(CLEAN)
+    assert (first.question_id, first.question, first.answers) == ("0", "what, exactly?", ("None",))
+    assert (second.images, second.answers) == ((str(tmp_path / "sub" / "b.jpg"),), ("02",))
+    assert second.source == f"{tmp_path / 'data.csv'}, row 3"
+    assert to_examples(load_annotations(tmp_path / "data.csv")) == [first, second]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "Image; Question ;ANSWER\na.jpg;what, exactly?;None\nsub\\b.jpg;how many?;02",
+        "image\tquestion\tanswer\na.jpg\twhat, exactly?\tNone\nsub/b.jpg\thow many?\t02\n",
+        "Question\nSurvey, 2026\n\n" + CLEAN.replace("\nsub", "\n,,\n\nsub"),
+        "sep=,\n" + CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("\nsub", "\nimage,question,answer\nsub"),
+        ',image,question,answer\n0, a.jpg, "what, exactly?", None\n1,sub/b.jpg,how many?,02\n',
+    ],
+)
+def test_tables_as_people_save_them(read, content):
+    def plain(examples):
+        return [replace(example, source="") for example in examples]
+
+    assert plain(read(content)) == plain(read(CLEAN))
+
+
+def test_every_way_to_name_a_set(read, tmp_path):
+    (tmp_path / "set").mkdir()
+    for name in ("10.jpg", "2.JPG", "notes.txt", "._2.JPG"):
+        (tmp_path / "set" / name).touch()
+    expected = (str(tmp_path / "set" / "2.JPG"), str(tmp_path / "set" / "10.jpg"))
+    for table in (
+        "images,question\nset/2.JPG | set/10.jpg,q",
+        "images,question\nset,q",
+        "images,question\n\"['set/2.JPG', 'set/10.jpg']\",q",
+        "image_10,image 2,question\nset/10.jpg,set/2.JPG,q",
+    ):
+        assert read(table)[0].images == expected
+
+
+def test_missing_camera_keeps_its_slot(read):
+    [example] = read("image_1,image_2,image_3,question\na.jpg,,c.jpg,q", image_root="/photos")
+    assert example.images == ("/photos/a.jpg", None, "/photos/c.jpg")
+
+
+def test_optional_columns(read):
+    [example] = read("image,question,answers,Question ID,question_type\na,q,x| y |NA,007,How Many")
+    assert (example.answers, example.question_id) == (("x", "y", "NA"), "007")
+    assert example.type == "how many"
+
+
+_CELL = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1).filter(str.strip)
+
+
+@given(question=_CELL, answer=_CELL, separator=st.sampled_from(",;\t"))
+def test_any_text_survives_a_table(tmp_path_factory, question, answer, separator):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    with path.open("w", encoding="utf-8", newline="") as file:
+        rows = [("image", "question", "answer"), ("a.jpg", question, answer)]
+        csv.writer(file, delimiter=separator).writerows(rows)
+    [example] = read_examples(path)
+    assert (example.question, example.answers) == (question.strip(), (answer.strip(),))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("image,question,answer\n", "no rows"),
+        ("image,query,answer\na,q,x", "no 'question' column, only 'image', 'query'"),
+        ("photo,question,answer\na,q,x", "no 'image' column"),
+        ("image,question,answer,answers\na,q,x,y", "both 'answer' and 'answers'"),
+        ("image,question,Question\na,q,x", "two columns are named"),
+        ("image,question,answer\na,q,x\na,what, exactly,x", "row 3: there are more cells"),
+        ('image,question,answer\na,"q,x\nb,q,y', "row 2: .* quotes"),
+        ("image,question,answer\na, ,x", "row 2: the question is blank"),
+        ("image,question,answer\n,q,x", "row 2: no image"),
+        ("image,question,answers\na,q,['x' 'y']", "row 2: .* no list"),
+        ("image,question,question_id\na,q,", "row 2: question_id is blank"),
+        ("image,question\na,é".encode("cp1252"), "line 2: not UTF-8"),
+        ("image,question\na," + "q" * 2001, "row 2: .* limit is 2,000"),
+        ("image,question\n" + "|".join("a" * 65) + ",q", "row 2: .* limit is 64"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_bad_tables_name_file_row_and_cause(read, content, message):
+    with pytest.raises(IsvqaError, match=rf"data\.csv.*{message}"):
+        read(content)
+
+
+@pytest.fixture
+def vqa(tmp_path):
+    questions = [{"question_id": 10 + n, "image_id": 9, "question": f"q{n}"} for n in range(2)]
+    annotations = [
+        {
+            "question_id": 10 + n,
+            "question_type": "is the",
+            "multiple_choice_answer": f"a{n}",
+            "answers": [{"answer": f"a{n}", "answer_id": person} for person in range(10)],
+        }
+        for n in (1, 0)
+    ]
+
+    def write(questions=questions, annotations=annotations):
+        first, second = tmp_path / "one.json", tmp_path / "two.json.gz"
+        first.write_text(json.dumps({"data_subtype": "val2014", "questions": questions}))
+        second.write_bytes(gzip.compress(json.dumps({"annotations": annotations}).encode()))
+        return [first, second]
+
+    write.questions, write.annotations = questions, annotations
+    return write
+
+
+def test_vqa_files_join_by_id_in_either_order(vqa, tmp_path):
+    examples = read_examples(vqa())
+    assert examples == read_examples(vqa()[::-1])
+    assert [(e.question_id, e.question, e.consensus) for e in examples] == [
+        ("10", "q0", "a0"),
+        ("11", "q1", "a1"),
+    ]
+    assert examples[0].images == (str(tmp_path / "COCO_val2014_000000000009.jpg"),)
+    assert read_examples(vqa()[0])[0].answers == ()
+
+
+def test_vqa_photos_are_found_in_their_split_folder(vqa, tmp_path):
+    photo = tmp_path / "coco" / "val2014" / "COCO_val2014_000000000009.jpg"
+    photo.parent.mkdir(parents=True)
+    photo.touch()
+    assert read_examples(vqa(), tmp_path / "coco")[0].images == (str(photo),)
+
+
+def test_vqa_files_of_different_splits_are_refused(vqa):
+    with pytest.raises(IsvqaError, match="record 1: question 10 is not in"):
+        read_examples(vqa(annotations=vqa.annotations[:1]))
+    with pytest.raises(IsvqaError, match="question 11 is not in"):
+        read_examples(vqa(questions=vqa.questions[:1]))
+    with pytest.raises(IsvqaError, match="one questions file"):
+        read_examples(vqa()[1])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"data": [', "not valid JSON"),
+        ('{"rows": []}', "neither official VQA nor ISVQA"),
+        ('{"data": []}', "empty"),
+        ('{"data": [{"question_id": 1}]}', "record 1: there is no 'question_str'"),
+        ('{"data": [{"question_id": null}]}', "record 1: 'question_id' holds None"),
+        ("[" * 100_000, "deeper than 64"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_bad_json(read, content, message):
+    with pytest.raises(IsvqaError, match=message):
+        read(content, "data.json")
+
+
+def test_truncated_gzip(read):
+    with pytest.raises(IsvqaError, match="cannot be read"):
+        read(gzip.compress(b'{"data": []}' * 50)[:-12], "data.json.gz")
+
+
+def test_size_limit_counts_unpacked_bytes(read, monkeypatch):
+    monkeypatch.setattr("isvqa_hf.files.MAX_FILE_BYTES", 1000)
+    with pytest.raises(IsvqaError, match="over 1,000 bytes"):
+        read(gzip.compress(b" " * 1001), "data.json.gz")
+
+
+def test_brackets_inside_strings_are_not_nesting(tmp_path):
+    content = ["\\", '"' + "[" * 100]
+    for _ in range(63):
+        content = [content]
+    (tmp_path / "deep.json").write_text(json.dumps(content))
+    assert read_json(tmp_path / "deep.json") == content
+
+
+def test_real_isvqa_records(shared_data):
+    first, second = read_examples(shared_data / "isvqa" / "example_records.json", "/nuscenes")
+    assert (first.question_id, first.question) == ("25960", "what color is the curb")
+    assert len(first.images) == 6
+    assert first.images[0].startswith("/nuscenes/CAM_FRONT_LEFT/")
+    assert first.images[0].endswith("1538448754504844.jpg")
+    assert (second.answers, second.accuracy_rule) == (("five", "<unk>", "four", "five"), "isvqa")
+
+
+def test_real_vqa_sample(shared_data):
+    examples = read_examples(sorted((shared_data / "formats" / "vqa").glob("v2_*.json")))
+    assert [len(example.answers) for example in examples] == [10] * 5
+    assert examples[0].images[0].endswith("COCO_train2014_000000458752.jpg")
+
+
+def test_real_daquar(shared_data):
+    examples = read_examples(shared_data / "daquar" / "train.csv")
+    assert (len(examples), len({example.images for example in examples})) == (6795, 794)
+    assert examples[2].answers == ("book, scissor, papers, tape_dispenser",)
