@@ -38,10 +38,13 @@ def main() -> None:
     train, test = (args.output_dir / "scenes" / f"{split}.csv" for split in ("train", "test"))
     print("| synthetic questions | count | accuracy | guessing | images swapped | one view |")
     print("|---|---:|---:|---:|---:|---:|")
-    for name, select in {"all": read_examples, "that need two views": needing_two_views}.items():
-        examples = select(test)
+    parts = {
+        "all": (read_examples(train), read_examples(test)),
+        "that need two views": (needing_two_views(train), needing_two_views(test)),
+    }
+    for name, (training, examples) in parts.items():
         # The guesser learns from questions of the same kind, which makes it harder to beat.
-        guesses = AnswerPriors.from_examples(select(train)).guess(e.type for e in examples)
+        guesses = AnswerPriors.from_examples(training).guess(e.type for e in examples)
         columns = [
             answers(examples),
             guesses,

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -102,9 +103,9 @@ def main() -> None:
 
     torch.manual_seed(0)
     config = LxmertConfig(num_qa_labels=ANSWERS)
-    theirs: nn.Module = LxmertForQuestionAnswering(config)
+    theirs: Any = LxmertForQuestionAnswering(config)
     with tempfile.TemporaryDirectory() as folder:
-        LxmertForQuestionAnswering.save_pretrained(theirs, folder)
+        theirs.save_pretrained(folder)
         ours: nn.Module = IsvqaForQuestionAnswering.from_backbone(folder)
     batch = make_batch(args.sets, config, device)
     inputs, questions = stock_inputs(batch), len(batch["input_ids"])

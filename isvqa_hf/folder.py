@@ -1,6 +1,7 @@
 """The layout of a model folder."""
 
 from pathlib import Path
+from typing import Any
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import PathLike, read_json
@@ -41,7 +42,7 @@ def require_known_version(version: object, newest: int, what: str) -> None:
         )
 
 
-def find_model_folder(name: PathLike, **hub_options: object) -> Path:
+def find_model_folder(name: PathLike, **hub_options: Any) -> Path:
     """The local folder of one of our models, fetched first if `name` is a Hub repository."""
     folder = Path(name).expanduser()
     if not folder.exists():
@@ -56,7 +57,7 @@ def find_model_folder(name: PathLike, **hub_options: object) -> Path:
     return folder
 
 
-def _download(name: str, hub_options: dict[str, object]) -> Path:
+def _download(name: str, hub_options: dict[str, Any]) -> Path:
     from huggingface_hub import snapshot_download
 
     # "runs/typo" is a mistyped path, not a repository, when "runs" is a folder here.

@@ -16,7 +16,7 @@ from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import PathLike
 from isvqa_hf.folder import find_model_folder
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
-from isvqa_hf.pretrained import loading
+from isvqa_hf.pretrained import load_whole_model
 from isvqa_hf.processing import IsvqaProcessor
 from isvqa_hf.vision.photos import Photo
 from isvqa_hf.vision.store import RegionStore
@@ -58,12 +58,7 @@ class IsvqaPredictor:
         **hub_options: Any,
     ) -> Self:
         folder = find_model_folder(name_or_path, **hub_options)
-        with loading(folder):
-            model, info = IsvqaForQuestionAnswering.from_pretrained(
-                folder, output_loading_info=True
-            )
-        if info["missing_keys"]:
-            raise IsvqaError(f"{folder}: the weights do not fit config.json. Copy the model again.")
+        model = load_whole_model(IsvqaForQuestionAnswering, folder)
         return cls(model, IsvqaProcessor.from_pretrained(folder), device, precision)
 
     @overload

@@ -1,16 +1,19 @@
-"""Opening other people's models through transformers."""
+"""Opening models, configs and tokenizers through transformers, never running their code."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
+import torch
 from safetensors import SafetensorError
+from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
 from transformers.utils import logging
 
 from isvqa_hf.errors import IsvqaError
 
 
 @contextmanager
-def loading(name: object) -> Iterator[None]:
+def _loading(name: object) -> Iterator[None]:
     """Turn a failure into one message, and hush transformers' account of parts we never use."""
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
@@ -25,3 +28,29 @@ def loading(name: object) -> Iterator[None]:
         ) from error
     finally:
         logging.set_verbosity(verbosity)
+
+
+def load_config(name: str) -> PreTrainedConfig:
+    with _loading(name):
+        return AutoConfig.from_pretrained(name, trust_remote_code=False)
+
+
+def load_model(model_class: Any, name: object) -> tuple[Any, dict[str, Any]]:
+    """The model in fp32, and transformers' account of its missing and unexpected tensors."""
+    with _loading(name):
+        return model_class.from_pretrained(
+            name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+        )
+
+
+def load_whole_model(model_class: Any, name: object) -> Any:
+    """transformers would fill a missing tensor with random numbers, and only warn."""
+    model, info = load_model(model_class, name)
+    if missing := sorted(info["missing_keys"]):
+        raise IsvqaError(f"{name} lacks weights, such as {missing[0]}. Copy or fetch it again.")
+    return model
+
+
+def load_tokenizer(name: object) -> PreTrainedTokenizerBase:
+    with _loading(name):
+        return AutoTokenizer.from_pretrained(name, trust_remote_code=False)

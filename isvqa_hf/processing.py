@@ -10,7 +10,7 @@ import torch
 from datasets import Dataset, List, Value
 from PIL import Image
 from torch import Tensor
-from transformers import AutoTokenizer, BatchFeature, PreTrainedTokenizerBase
+from transformers import BatchFeature, PreTrainedTokenizerBase
 
 from isvqa_hf import folder as layout
 from isvqa_hf.batching import SetCollator, pad_questions, pad_sets
@@ -19,7 +19,7 @@ from isvqa_hf.data.dataset import to_examples
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import PathLike, read_json, write_json
 from isvqa_hf.metrics import AnswerPriors, answer_credit, rule_for
-from isvqa_hf.pretrained import loading
+from isvqa_hf.pretrained import load_tokenizer
 from isvqa_hf.records import Example, RegionSet, check_image_set, check_question
 from isvqa_hf.text import answer_key, is_real_answer
 from isvqa_hf.vision.extractors import RegionExtractor, extractor_class
@@ -165,11 +165,9 @@ class IsvqaProcessor:
         hub_options = {key: options[key] for key in _HUB_OPTIONS if key in options}
         folder = layout.find_model_folder(name_or_path, **hub_options)
         settings = read_json(folder / layout.PROCESSOR_FILE)
-        with loading(folder):
-            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         extractor = extractor_class(settings.pop("extractor")).load(
             folder / layout.EXTRACTOR_FOLDER, settings.pop("extractor_settings")
         )
         priors_file = folder / layout.PRIORS_FILE
         priors = AnswerPriors(read_json(priors_file)) if priors_file.exists() else None
-        return cls(tokenizer, extractor, priors=priors, **settings)
+        return cls(load_tokenizer(folder), extractor, priors=priors, **settings)

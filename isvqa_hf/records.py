@@ -29,7 +29,8 @@ class Example:
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> Self:
         values = {field.name: row[field.name] for field in fields(cls) if field.name in row}
-        return cls(**values | {name: tuple(row.get(name, ())) for name in ("images", "answers")})
+        values |= {name: tuple(row.get(name, ())) for name in ("images", "answers")}
+        return cls(**values)
 
     @property
     def type(self) -> str:

@@ -57,7 +57,12 @@ def normalize_answer(answer: str) -> str:
 
 def answer_key(answer: str) -> str:
     """Equal for answers that match. "A" and "+" normalise to nothing, yet are different answers."""
-    return normalize_answer(answer) or trim_answer(answer).lower()
+    return whole_number(normalize_answer(answer)) or trim_answer(answer).lower()
+
+
+def whole_number(text: str) -> str:
+    """Spreadsheets and pandas write 3 as 3.0. Other text is left alone."""
+    return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
 
 
 def is_real_answer(answer: str) -> bool:

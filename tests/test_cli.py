@@ -140,7 +140,7 @@ def score(isvqa, tmp_path):
 
 
 def test_score_matches_by_id_and_occurrence(score, tmp_path):
-    pairs = [("2", "blue"), (1, "two"), (1, 3)]
+    pairs = [("2.0", "blue"), (1, "two"), (1, "3.0")]
     result = score(pairs, "--json").json
     assert (result["accuracy"], result["count"]) == (pytest.approx(200 / 3), 3)
     assert (result["accuracy_rule"], result["lp_score"]) == ("exact", None)

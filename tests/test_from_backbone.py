@@ -108,7 +108,7 @@ def test_rows_never_carry_over_by_position(stock, tmp_path):
 
 
 def test_answer_list_of_the_wrong_length(stock, tmp_path):
-    with pytest.raises(IsvqaError, match="has 3 answers and the head of .* has 4"):
+    with pytest.raises(IsvqaError, match=r"has 3 answers and the head of .* has 4"):
         from_backbone(tmp_path, answer_list=list("xyz"))
 
 

@@ -78,6 +78,11 @@ def test_optional_columns(read):
     assert example.type == "how many"
 
 
+def test_a_spreadsheets_whole_numbers(read):
+    [example] = read("question_id,image,question,answers\n7.0,a,q,3.0|2.5|10.00|v1.0")
+    assert (example.question_id, example.answers) == ("7", ("3", "2.5", "10.00", "v1.0"))
+
+
 _CELL = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1).filter(str.strip)
 
 

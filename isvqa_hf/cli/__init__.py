@@ -1,6 +1,7 @@
 """The `isvqa` command. Each command imports what it needs only when it runs."""
 
 import argparse
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -20,6 +21,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     _log_to_stderr()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show every answer.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _dispatch(list(sys.argv[1:] if argv is None else argv))
     except (IsvqaError, OSError) as error:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.text import whole_number
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +37,7 @@ class Record:
         if isinstance(value, str):
             return value
         if type(value) in (int, float):
-            return str(value).removesuffix(".0")
+            return whole_number(str(value))
         raise IsvqaError(f"{self.place}: {name!r} holds {value!r:.60}. Give text or a number.")
 
 

@@ -13,6 +13,7 @@ from isvqa_hf.data.json_records import records
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import atomic_write, read_json, require_writable, write_json
 from isvqa_hf.records import Example
+from isvqa_hf.text import whole_number
 
 # A leading apostrophe keeps a spreadsheet from running a cell. Text that already has one in that
 # place gets a second, so that reading back is exact.
@@ -78,12 +79,12 @@ def read_predictions(path: Path, examples: Sequence[Example]) -> list[str]:
     waiting: defaultdict[str, deque[str]] = defaultdict(deque)
     pairs = _read_pairs(path)
     for question_id, answer in pairs:
-        waiting[question_id].append(answer)
+        waiting[whole_number(question_id)].append(answer)
 
     answers, unanswered = [], []
     for example in examples:
-        if waiting[example.question_id]:
-            answers.append(waiting[example.question_id].popleft())
+        if queue := waiting[whole_number(example.question_id)]:
+            answers.append(queue.popleft())
         else:
             unanswered.append(example.question_id)
     surplus = [question_id for question_id, left in waiting.items() for _ in left]

@@ -40,7 +40,9 @@ def hold_out(
     for group in groups:
         if len(held) < wanted and len(held) + len(group) < min(2 * wanted, len(examples)):
             held.update(group)
-    held = held or set(min(groups, key=len))
+    if not held:
+        smallest = min(groups, key=len)
+        held.update(smallest)
     return (
         [example for position, example in enumerate(examples) if position not in held],
         [example for position, example in enumerate(examples) if position in held],

@@ -10,6 +10,7 @@ from isvqa_hf.data.delimited import missing_column, read_rows
 from isvqa_hf.data.photo_paths import photo_path, photos_at
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.records import Example
+from isvqa_hf.text import whole_number
 
 
 def read_table(path: Path, image_root: Path) -> list[Example]:
@@ -28,7 +29,7 @@ def read_table(path: Path, image_root: Path) -> list[Example]:
             raise IsvqaError(f"{place}: question_id is blank. Fill it in, or remove the column.")
         examples.append(
             Example(
-                question_id=row.get("question_id", str(position)),
+                question_id=whole_number(row.get("question_id", str(position))),
                 question=row["question"],
                 images=(
                     tuple(
@@ -73,8 +74,10 @@ def _items(cell: str, place: str) -> list[str]:
 
 def _answers(row: dict[str, str], people: list[str], place: str) -> tuple[str, ...]:
     if "answers" in row:
-        return tuple(filter(None, _items(row["answers"], place)))
-    return tuple(filter(None, (row.get(name) for name in people or ["answer"])))
+        cells = _items(row["answers"], place)
+    else:
+        cells = [row.get(name, "") for name in people or ["answer"]]
+    return tuple(whole_number(cell) for cell in cells if cell)
 
 
 def _photos_at(image_root: Path, name: str) -> list[str | None]:

@@ -4,17 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 import transformers
 from torch import Tensor
-from transformers import AutoConfig, AutoModel, PreTrainedConfig
+from transformers import AutoModel, PreTrainedConfig
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import PathLike
 from isvqa_hf.folder import MODEL_TYPE
 from isvqa_hf.modeling.backbones import backbone_class
 from isvqa_hf.modeling.tensor_names import our_name
-from isvqa_hf.pretrained import loading
+from isvqa_hf.pretrained import load_config, load_model
 
 CLASSIFIER = "head.classifier."
 _POSITIONS = "backbone.embeddings.positions.weight"
@@ -47,8 +46,7 @@ def read_checkpoint(
     name_or_path: PathLike, backbone: str | None, answer_list: Sequence[str] | None
 ) -> Checkpoint:
     name = str(name_or_path)
-    with loading(name):
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+    config = load_config(name)
     if config.model_type not in _READERS:
         raise IsvqaError(
             f"{name} is a {config.model_type} model. Start from one of: {', '.join(_READERS)}."
@@ -60,7 +58,7 @@ def read_checkpoint(
             "Leave --backbone out, or give other weights."
         )
 
-    labels = [label for _, label in sorted(config.id2label.items())]
+    labels = [label for _, label in sorted((config.id2label or {}).items())]
     if answer_list is not None:
         if len(answer_list) != checkpoint.answer_count:
             raise IsvqaError(
@@ -75,10 +73,7 @@ def read_checkpoint(
 
 def _load(model_class: Any, name: str) -> tuple[dict[str, Tensor], list[str]]:
     """The tensors that the checkpoint really holds, and the names of those that the class lacks."""
-    with loading(name):
-        model, info = model_class.from_pretrained(
-            name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
-        )
+    model, info = load_model(model_class, name)
     weights = {k: v for k, v in model.state_dict().items() if k not in info["missing_keys"]}
     return weights, sorted(info["unexpected_keys"])
 

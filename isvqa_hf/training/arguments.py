@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from transformers import TrainingArguments
-from transformers.trainer_utils import IntervalStrategy, SaveStrategy
+from transformers.trainer_utils import IntervalStrategy
 
 from isvqa_hf import hardware
 from isvqa_hf.errors import IsvqaError
@@ -128,11 +128,11 @@ class IsvqaTrainingArguments(TrainingArguments):
     weight_decay: float = _flag(0.05, "AdamW's, on matrices only.")
     label_smoothing_factor: float = _flag(0.1, "The share of each target spread over all answers.")
     eval_strategy: IntervalStrategy | str = _flag("epoch", "When to validate.")
-    save_strategy: SaveStrategy | str | None = _flag(None, "When to save; else at each validation.")
-    save_steps: float | None = _flag(None, "With --save_strategy steps; else --eval_steps.")
+    save_strategy: str = _flag(None, "no, epoch, steps or best; else at each validation.")
+    save_steps: float = _flag(None, "With --save_strategy steps; else --eval_steps.")
     save_total_limit: int | None = _flag(1, "Checkpoints to keep; the best always stays.")
     load_best_model_at_end: bool = _flag(True, "End with the best checkpoint, not the last.")
-    metric_for_best_model: str | None = _flag("accuracy", "accuracy, lp_score or loss.")
+    metric_for_best_model: str = _flag("accuracy", "accuracy, lp_score or loss.")
     logging_steps: float = _flag(100, "Steps between log lines.")
     logging_nan_inf_filter: bool = _flag(False, "Hide non-finite losses from the log.")
     remove_unused_columns: bool = _flag(False, "Must stay off: the collator reads other columns.")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from transformers import AutoConfig, AutoTokenizer, BertTokenizer, PreTrainedTokenizerBase
+from transformers import BertTokenizer, PreTrainedTokenizerBase
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import read_json, read_text
@@ -14,7 +14,7 @@ from isvqa_hf.metrics import AnswerPriors
 from isvqa_hf.modeling.backbones import backbone_class
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
-from isvqa_hf.pretrained import loading
+from isvqa_hf.pretrained import load_config, load_tokenizer
 from isvqa_hf.processing import MAX_QUESTION_TOKENS, IsvqaProcessor
 from isvqa_hf.records import Example
 from isvqa_hf.training.arguments import ModelArguments
@@ -69,11 +69,8 @@ def assemble(
 
 def _earlier_processor(name: str | None) -> IsvqaProcessor | None:
     """The processor of the model to continue from, if that is one of ours."""
-    if name is None:
-        return None
-    with loading(name):
-        model_type = AutoConfig.from_pretrained(name, trust_remote_code=False).model_type
-    return IsvqaProcessor.from_pretrained(name) if model_type == MODEL_TYPE else None
+    is_ours = name is not None and load_config(name).model_type == MODEL_TYPE
+    return IsvqaProcessor.from_pretrained(str(name)) if is_ours else None
 
 
 def _extractor(args: ModelArguments, earlier: IsvqaProcessor | None) -> RegionExtractor:
@@ -95,17 +92,16 @@ def _read_answer_list(path: Path) -> list[str]:
     content = read_json(path)
     if isinstance(content, list):
         # LXMERT's pre-training list holds records.
-        answers = [item.get("ans") if isinstance(item, dict) else item for item in content]
+        answers = [item.get("ans", item) if isinstance(item, dict) else item for item in content]
         if all(isinstance(answer, str) for answer in answers):
             return answers
     raise IsvqaError(f"{path}: give a JSON list of the head's answers, in the order of its rows.")
 
 
 def _pretrained_tokenizer(name: str, vocab_size: int) -> PreTrainedTokenizerBase:
-    with loading(name):
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        # Without its files a tokenizer still loads, and reads every word as unknown.
-        is_empty = len(tokenizer) <= len(tokenizer.all_special_ids)
+    tokenizer = load_tokenizer(name)
+    # Without its files a tokenizer still loads, and reads every word as unknown.
+    is_empty = len(tokenizer) <= len(tokenizer.all_special_ids)
     if is_empty and vocab_size == _BERT_VOCABULARY_SIZE and name != _BERT_TOKENIZER:
         logger.info("%s has no tokenizer. Using %s's.", name, _BERT_TOKENIZER)
         return _pretrained_tokenizer(_BERT_TOKENIZER, vocab_size)

@@ -31,7 +31,7 @@ class IsvqaTrainer(Trainer):
 
     args: IsvqaTrainingArguments
     model: IsvqaForQuestionAnswering
-    processing_class: IsvqaProcessor
+    processing_class: IsvqaProcessor  # type: ignore[assignment]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -89,13 +89,12 @@ class IsvqaTrainer(Trainer):
     def evaluation_loop(
         self,
         dataloader: DataLoader[Any],
-        *args: Any,
+        description: str,
+        prediction_loss_only: bool | None = None,
+        ignore_keys: list[str] | None = None,
         metric_key_prefix: str = "eval",
-        **kwargs: Any,
     ) -> EvalLoopOutput:
-        output = super().evaluation_loop(
-            dataloader, *args, **kwargs | {"metric_key_prefix": metric_key_prefix}
-        )
+        output = super().evaluation_loop(dataloader, description, False, None, metric_key_prefix)
         dataset: Dataset = dataloader.dataset
         answer_ids = np.asarray(output.predictions)[np.argsort(set_order(dataset))]
         metrics = dict(output.metrics or {})

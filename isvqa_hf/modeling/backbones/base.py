@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 from torch import Tensor, nn
 
 from isvqa_hf.modeling.config import IsvqaConfig
+from isvqa_hf.modeling.layers import WordEmbeddings
 
 
 class Visuals(NamedTuple):
@@ -46,6 +47,8 @@ class Backbone(nn.Module, ABC):
 
     appends_mask_token: ClassVar[bool] = False
     """Whether questions must end in the tokenizer's mask token."""
+
+    embeddings: WordEmbeddings
 
     def __init__(self, config: IsvqaConfig) -> None:
         super().__init__()

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from PIL import Image
 from torch.nn import functional
-from transformers import AutoConfig, AutoModel, PreTrainedModel
+from transformers import AutoModel, PreTrainedModel
 
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.pretrained import loading
+from isvqa_hf.pretrained import load_config, load_whole_model
 from isvqa_hf.records import RegionSet
 from isvqa_hf.vision.extractors.base import RegionExtractor
 
@@ -101,13 +101,7 @@ class GridExtractor(RegionExtractor):
 
 
 def _load_encoder(name: str) -> PreTrainedModel:
-    with loading(name):
-        model_type = AutoConfig.from_pretrained(name, trust_remote_code=False).model_type
-        if model_type not in _ENCODER_TYPES:
-            raise IsvqaError(f"{name} is a {model_type} model. The grid needs a DINOv2 encoder.")
-        encoder, info = AutoModel.from_pretrained(
-            name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
-        )
-    if info["missing_keys"]:
-        raise IsvqaError(f"{name} lacks {len(info['missing_keys'])} tensors. Fetch it again.")
-    return encoder
+    model_type = load_config(name).model_type
+    if model_type not in _ENCODER_TYPES:
+        raise IsvqaError(f"{name} is a {model_type} model. The grid needs a DINOv2 encoder.")
+    return load_whole_model(AutoModel, name)
