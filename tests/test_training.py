@@ -164,7 +164,7 @@ def test_new_weights_learn_faster_than_loaded_ones(train, tiny_bert):
 
 def test_starting_from_lxmert_with_an_answer_list(isvqa, quick, tiny_bert, tmp_path):
     config = hf.LxmertConfig(
-        vocab_size=13, hidden_size=32, num_attention_heads=2, intermediate_size=8, num_qa_labels=4
+        vocab_size=16, hidden_size=32, num_attention_heads=2, intermediate_size=8, num_qa_labels=4
     )
     hf.LxmertForQuestionAnswering(config).save_pretrained(tmp_path / "lxmert")
     (tmp_path / "answers.txt").write_bytes(b"<unk>\r\nblue\r\n\r\nred\r\n")
@@ -193,6 +193,13 @@ def test_a_diverging_run_stops_without_a_model(isvqa, quick, tmp_path):
     flags = ["--learning_rate", 1e30, "--output_dir", tmp_path]
     assert "Lower --learning_rate" in isvqa("train", *quick, *flags).error
     assert not (tmp_path / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize(("questions", "epochs"), [(50, 40), (640, 20), (100_000, 8)])
+def test_little_data_gets_more_epochs(questions, epochs):
+    _, _, training = parse_arguments(["--train_file", "t", "--output_dir", "o"])
+    training.settle_epochs(questions)
+    assert training.num_train_epochs == epochs
 
 
 def test_flags_win_over_the_recipe(tmp_path):

@@ -5,8 +5,11 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
+from isvqa_hf.errors import IsvqaError
 from isvqa_hf.folder import FORMAT_VERSION, MODEL_TYPE, require_known_version
 from isvqa_hf.limits import MAX_IMAGES_PER_SET
+
+_CHOICES = {"pooling": ("token", "mean"), "answer_head": ("mlp", "linear", "norm")}
 
 
 class IsvqaConfig(PreTrainedConfig):
@@ -18,7 +21,9 @@ class IsvqaConfig(PreTrainedConfig):
         region_layers: LXMERT layers that see only regions, and so run once per set.
         cross_layers: LXMERT layers in which words and regions read each other.
         pooling: `"token"` reads the one token that the original model reads, `"mean"` all words.
-        answer_head: `"mlp"` is LXMERT's two-layer head, `"linear"` is VisualBERT's.
+        answer_head: `"mlp"` is LXMERT's two-layer head, `"linear"` is VisualBERT's, and `"norm"`
+            is a linear head after a layer norm.
+        region_dropout_prob: Share of each set's regions that a training step leaves out.
         label_smoothing: Share of each target that is spread evenly over all answers.
     """
 
@@ -47,10 +52,14 @@ class IsvqaConfig(PreTrainedConfig):
     hidden_dropout_prob: float = 0.1
     attention_probs_dropout_prob: float = 0.1
     answer_dropout_prob: float = 0.0
+    region_dropout_prob: float = 0.0
     label_smoothing: float = 0.0
 
     def __post_init__(self, **kwargs: Any) -> None:
         require_known_version(self.format_version, FORMAT_VERSION, "This model")
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise IsvqaError(f"{name} is {getattr(self, name)!r}. Use: {', '.join(choices)}.")
         super().__post_init__(**kwargs)
 
     @property

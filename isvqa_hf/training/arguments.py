@@ -1,6 +1,7 @@
 """Every setting of a fine-tuning run. The defaults are the recipe for a laptop."""
 
 import logging
+import math
 import os
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +21,7 @@ from isvqa_hf.vision.extractors import EXTRACTORS
 logger = logging.getLogger(__name__)
 
 DEFAULT_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_FEWEST_STEPS = 400
 
 
 def _flag(default: Any, help: str, **options: Any) -> Any:
@@ -80,6 +82,7 @@ class ModelArguments:
     cross_layers: int | None = _flag(None, "LXMERT's layers over both.")
     hidden_dropout_prob: float | None = _flag(None, "Dropout within the layers.")
     answer_dropout_prob: float | None = _flag(None, "Dropout before the answer head's last layer.")
+    region_dropout_prob: float | None = _flag(None, "Regions left out; 0.5 for the grid, else 0.")
 
     def __post_init__(self) -> None:
         _require_at_least(
@@ -90,7 +93,7 @@ class ModelArguments:
             region_layers=0,
             cross_layers=1,
         )
-        _require_shares(self, "hidden_dropout_prob", "answer_dropout_prob")
+        _require_shares(self, "hidden_dropout_prob", "answer_dropout_prob", "region_dropout_prob")
         if self.answer_list and not self.model_name_or_path:
             raise IsvqaError(
                 "--answer_list describes pretrained weights: add --model_name_or_path."
@@ -114,16 +117,16 @@ class IsvqaTrainingArguments(TrainingArguments):
 
     precision: str = _flag("auto", "auto is bf16 where it is native.", choices=hardware.PRECISIONS)
     accuracy_rule: str = _flag("auto", "For targets and scores.", choices=ACCURACY_RULES)
-    new_weights_lr_factor: float = _flag(
-        4.0, "Weights that were not loaded learn this much faster."
+    new_weights_lr_factor: float = _flag(3.0, "How much faster new weights learn than loaded ones.")
+    questions_per_set: int | None = _flag(
+        None, "Questions about one set that are sampled together; 4 with region layers, else 1."
     )
-    questions_per_set: int = _flag(2, "Questions about one set that are sampled together.")
     cpu_threads: int | None = _flag(None, "Threads per process; else one per core.")
 
-    num_train_epochs: float = _flag(8.0, "Passes over the training questions.")
+    num_train_epochs: float = _flag(None, "Passes over the data; 8, and up to 40 for little data.")
     per_device_train_batch_size: int = _flag(32, "Questions per training batch.")
     per_device_eval_batch_size: int = _flag(BATCH_SIZE, "Questions per evaluation batch.")
-    learning_rate: float = _flag(1e-4, "The peak rate of pretrained weights.")
+    learning_rate: float = _flag(1.5e-4, "The peak rate of pretrained weights.")
     warmup_steps: float = _flag(0.1, "Steps, or below 1 a share of all steps.")
     weight_decay: float = _flag(0.05, "AdamW's, on matrices only.")
     label_smoothing_factor: float = _flag(0.1, "The share of each target spread over all answers.")
@@ -151,6 +154,12 @@ class IsvqaTrainingArguments(TrainingArguments):
         """The seed of the held-out split and of the order of questions."""
         return self.seed if self.data_seed is None else self.data_seed
 
+    def settle_epochs(self, questions: int) -> None:
+        """Eight passes over a few hundred questions would end before much is learnt."""
+        if self.num_train_epochs is None:
+            batch = self.train_batch_size * self.gradient_accumulation_steps * self.world_size
+            self.num_train_epochs = min(max(math.ceil(_FEWEST_STEPS * batch / questions), 8), 40)
+
     def turn_validation_off(self) -> None:
         self.eval_strategy = IntervalStrategy.NO
         self.load_best_model_at_end = self.eval_on_start = False
@@ -169,7 +178,9 @@ class IsvqaTrainingArguments(TrainingArguments):
             seed=0,
         )
         _require_shares(self, "label_smoothing_factor")
-        if self.max_steps == 0 or self.num_train_epochs <= 0:
+        if self.max_steps == 0 or (
+            self.num_train_epochs is not None and self.num_train_epochs <= 0
+        ):
             raise IsvqaError("Nothing would be trained. Raise --max_steps or --num_train_epochs.")
         if self.remove_unused_columns:
             raise IsvqaError("--remove_unused_columns would drop the photos. Leave it out.")

@@ -1,10 +1,14 @@
 """The model and processor that a run starts from."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import torch
+from torch.nn import functional
 from transformers import BertTokenizer, PreTrainedTokenizerBase
 
 from isvqa_hf.errors import IsvqaError
@@ -38,6 +42,11 @@ def assemble(
 
     earlier = _earlier_processor(args.model_name_or_path)
     extractor = _extractor(args, earlier)
+    settings = {
+        "region_feature_size": extractor.feature_size,
+        "region_dropout_prob": extractor.region_dropout,
+        **args.config_settings,
+    }
     source = args.model_name_or_path or (args.text_encoder.lower() != "none" and args.text_encoder)
     if source:
         model = IsvqaForQuestionAnswering.from_backbone(
@@ -45,14 +54,15 @@ def assemble(
             backbone=args.backbone,
             answers=answers,
             answer_list=_read_answer_list(Path(args.answer_list)) if args.answer_list else None,
-            region_feature_size=extractor.feature_size,
-            **args.config_settings,
+            **settings,
         )
         tokenizer = _pretrained_tokenizer(args.tokenizer_name or source, model.config.vocab_size)
         model.get_input_embeddings().requires_grad_(args.train_word_embeddings)
+        if not args.model_name_or_path:
+            _start_rows_from_words(model, tokenizer)
     else:
         tokenizer = _word_tokenizer([example.question for example in examples])
-        model = _from_scratch(args, answers, len(tokenizer), extractor.feature_size)
+        model = _from_scratch(args.backbone or "lxmert", answers, len(tokenizer), settings)
 
     limit = args.max_question_tokens or (
         earlier.max_question_tokens if earlier else MAX_QUESTION_TOKENS
@@ -128,22 +138,31 @@ def _word_tokenizer(questions: Sequence[str]) -> PreTrainedTokenizerBase:
     return BertTokenizer(vocab={token: index for index, token in enumerate(tokens)})
 
 
+@torch.no_grad()
+def _start_rows_from_words(
+    model: IsvqaForQuestionAnswering, tokenizer: PreTrainedTokenizerBase
+) -> None:
+    """Answers of like meaning start close together, so a rare one learns from its neighbours."""
+    table = model.get_input_embeddings().weight
+    texts = [re.sub("[_,]", " ", answer) for answer in model.config.answers]
+    token_ids = tokenizer(texts, add_special_tokens=False)["input_ids"]
+    rows = torch.stack([table[ids or [tokenizer.unk_token_id]].mean(0) for ids in token_ids])
+    model.head.classifier.weight.copy_(functional.normalize(rows - rows.mean(0)))
+
+
 def _from_scratch(
-    args: ModelArguments, answers: Sequence[str], vocab_size: int, feature_size: int
+    backbone: str, answers: Sequence[str], vocab_size: int, settings: dict[str, Any]
 ) -> IsvqaForQuestionAnswering:
-    backbone = args.backbone or "lxmert"
-    width = args.hidden_size or _SCRATCH_WIDTH
+    width = settings.get("hidden_size", _SCRATCH_WIDTH)
     if width % _SCRATCH_HEAD_WIDTH:
         raise IsvqaError(f"--hidden_size is {width}. Give a multiple of {_SCRATCH_HEAD_WIDTH}.")
     sizes = {
         "vocab_size": vocab_size,
-        "region_feature_size": feature_size,
         "hidden_size": width,
         "num_attention_heads": width // _SCRATCH_HEAD_WIDTH,
         "intermediate_size": 2 * width,
         "initializer_range": 0.55 / width**0.5,  # BERT's 0.02 at its width of 768.
     }
-    settings = backbone_class(backbone).preset | sizes | args.config_settings
-    config = IsvqaConfig(backbone=backbone, **settings)
+    config = IsvqaConfig(backbone=backbone, **backbone_class(backbone).preset | sizes | settings)
     config.set_answers(answers)
     return IsvqaForQuestionAnswering(config)

@@ -36,8 +36,6 @@ def finetune(
     check_output_dir(output, args.resume_from_checkpoint)
     hardware.set_cpu_threads(args.cpu_threads)
     training, validation = _read_splits(data, args.order_seed)
-    if not validation:
-        args.turn_validation_off()
 
     set_seed(args.seed)
     model, processor = assemble(model_args, training, data.max_answers)

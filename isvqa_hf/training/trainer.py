@@ -33,8 +33,21 @@ class IsvqaTrainer(Trainer):
     model: IsvqaForQuestionAnswering
     processing_class: IsvqaProcessor  # type: ignore[assignment]
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self,
+        model: IsvqaForQuestionAnswering,
+        args: IsvqaTrainingArguments,
+        *,
+        processing_class: Any,
+        train_dataset: Dataset | None = None,
+        **kwargs: Any,
+    ) -> None:
+        args.settle_epochs(1 if train_dataset is None else len(train_dataset))
+        if kwargs.get("eval_dataset") is None:
+            args.turn_validation_off()
+        super().__init__(
+            model, args, train_dataset=train_dataset, processing_class=processing_class, **kwargs
+        )
         self.loss_is_scaled_for_ga = False  # Ours is a mean, so accumulation must divide it.
         # The stock smoother takes class numbers, not soft scores.
         self.label_smoother = None
@@ -53,7 +66,9 @@ class IsvqaTrainer(Trainer):
         if self.args.train_sampling_strategy != "random":
             return super()._get_train_sampler(train_dataset)
         dataset = self.train_dataset if train_dataset is None else train_dataset
-        return SetGroupedSampler(dataset, self.args.questions_per_set, self.args.order_seed)
+        # Without region layers a set costs little, and varied batches are worth more.
+        group_size = self.args.questions_per_set or (4 if self.model.config.region_layers else 1)
+        return SetGroupedSampler(dataset, group_size, self.args.order_seed)
 
     def _get_eval_sampler(self, eval_dataset: Dataset) -> Any:
         return set_order(eval_dataset)

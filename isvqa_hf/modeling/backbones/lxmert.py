@@ -1,10 +1,9 @@
 """LXMERT (Tan and Bansal, 2019) over the stitched regions of an image set."""
 
-from typing import Any, ClassVar
-
 from torch import Tensor, nn
 
 from isvqa_hf.modeling.backbones.base import (
+    SMALL_TRANSFORMER,
     Backbone,
     BackboneOutput,
     EncodedSets,
@@ -67,11 +66,7 @@ class CrossLayer(nn.Module):
 
 
 class LxmertBackbone(Backbone):
-    preset: ClassVar[dict[str, Any]] = {
-        "language_layers": 3,
-        "region_layers": 1,
-        "cross_layers": 2,
-    }
+    preset = SMALL_TRANSFORMER | {"language_layers": 3, "cross_layers": 2}
 
     def __init__(self, config: IsvqaConfig) -> None:
         super().__init__(config)

@@ -1,12 +1,11 @@
 """VisualBERT (Li et al., 2019): one BERT over a question's words and then its set's regions."""
 
-from typing import Any, ClassVar
-
 import torch
 from torch import Tensor, nn
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.modeling.backbones.base import (
+    SMALL_TRANSFORMER,
     Backbone,
     BackboneOutput,
     EncodedSets,
@@ -39,11 +38,7 @@ class RegionEmbeddings(nn.Module):
 
 
 class VisualBertBackbone(Backbone):
-    preset: ClassVar[dict[str, Any]] = {
-        "language_layers": 3,
-        "region_layers": 0,
-        "cross_layers": 0,
-    }
+    preset = SMALL_TRANSFORMER | {"language_layers": 4, "cross_layers": 0}
     appends_mask_token = True
 
     def __init__(self, config: IsvqaConfig) -> None:

@@ -24,6 +24,7 @@ DEFAULT_ENCODER = "facebook/dinov2-small"
 _ENCODER_TYPES = ("dinov2", "dinov2_with_registers")
 _MEAN = torch.tensor([0.485, 0.456, 0.406])[:, None, None]
 _STD = torch.tensor([0.229, 0.224, 0.225])[:, None, None]
+_COLOR_GAIN = 4  # Three numbers have to be heard beside hundreds.
 
 
 class GridExtractor(RegionExtractor):
@@ -33,6 +34,7 @@ class GridExtractor(RegionExtractor):
     """
 
     name = "grid"
+    region_dropout = 0.5  # Every cell's features have seen the whole photo.
 
     def __init__(
         self, encoder: PreTrainedModel, cells: int = 48, patches_per_side: int = 3
@@ -89,10 +91,9 @@ class GridExtractor(RegionExtractor):
         with torch.autocast(self.encoder.device.type, enabled=False):
             tokens = self.encoder(pixels[None].to(self.encoder.device)).last_hidden_state[0].cpu()
         patches = tokens[-rows * columns * side**2 :].T.unflatten(1, (rows * side, columns * side))
-        parts = torch.cat(
-            [functional.avg_pool2d(patches, side), functional.avg_pool2d(pixels, cell)]
-        )
-        whole = torch.cat([tokens[0], pixels.mean((1, 2))])
+        colors = _COLOR_GAIN * functional.avg_pool2d(pixels, cell)
+        parts = torch.cat([functional.avg_pool2d(patches, side), colors])
+        whole = torch.cat([tokens[0], colors.mean((1, 2))])
 
         features = torch.cat([whole[None], parts.flatten(1).T])
         corners = [(x, y, x + 1, y + 1) for y in range(rows) for x in range(columns)]
