@@ -15,6 +15,8 @@ from torch.utils.data import Sampler
 from isvqa_hf.records import RegionSet
 from isvqa_hf.vision.store import RegionStore
 
+_BATCHES_SORTED_TOGETHER = 4
+
 
 def pad_questions(input_ids: Sequence[Sequence[int]], pad_id: int) -> dict[str, Tensor]:
     rows = [torch.tensor(ids) for ids in input_ids]
@@ -77,12 +79,15 @@ def set_order(prepared: Dataset) -> list[int]:
 class SetGroupedSampler(Sampler[int]):
     """A new order each epoch, in runs of up to `group_size` questions about one set.
 
-    A run shares its set's encoding. Short runs keep a batch varied.
+    A run shares its set's encoding, and short runs keep a batch varied. Within every few batches
+    the runs are sorted by length, which leaves less padding.
     """
 
-    def __init__(self, prepared: Dataset, group_size: int, seed: int) -> None:
+    def __init__(self, prepared: Dataset, group_size: int, batch_size: int, seed: int) -> None:
         self.sets = _rows_by_set(prepared)
         self.group_size = group_size
+        self.lengths = [len(ids) for ids in prepared["input_ids"][:]]
+        self.window = max(_BATCHES_SORTED_TOGETHER * batch_size // group_size, 1)
         self.seed = seed
         self.epoch = 0
 
@@ -100,4 +105,9 @@ class SetGroupedSampler(Sampler[int]):
             starts = range(0, len(rows), self.group_size)
             runs += [shuffled[start : start + self.group_size] for start in starts]
         rng.shuffle(runs)
-        return (row for run in runs for row in run)
+        for start in range(0, len(runs), self.window):
+            for run in sorted(runs[start : start + self.window], key=self._longest):
+                yield from run
+
+    def _longest(self, run: list[int]) -> int:
+        return max(self.lengths[row] for row in run)

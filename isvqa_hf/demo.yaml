@@ -13,5 +13,6 @@ per_device_train_batch_size: 64
 questions_per_set: 4
 learning_rate: 2e-3
 label_smoothing_factor: 0
-validation_fraction: 0.05
+lr_scheduler_type: linear
+weight_averaging: false
 logging_strategy: epoch

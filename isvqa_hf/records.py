@@ -49,6 +49,8 @@ class Example:
 def check_question(question: str, source: str) -> None:
     if not question.strip():
         raise IsvqaError(f"{source}: the question is blank. Write one.")
+    if not question.isascii() and any("\ud800" <= character <= "\udfff" for character in question):
+        raise IsvqaError(f"{source}: the question is not UTF-8 text. Type or save it as UTF-8.")
     if len(question) > MAX_QUESTION_CHARACTERS:
         raise IsvqaError(
             f"{source}: the question has {len(question):,} characters and the limit is "

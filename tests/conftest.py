@@ -110,7 +110,8 @@ def tiny_bert(tmp_path_factory):
     from transformers import BertConfig, BertModel, BertTokenizer
 
     torch.manual_seed(0)
-    words = "[PAD] [UNK] [CLS] [SEP] [MASK] ? what color is the left right wall red green blue".split()
+    words = "[PAD] [UNK] [CLS] [SEP] [MASK] ? what color is the left right wall".split()
+    words += ["red", "green", "blue"]
     config = BertConfig(
         vocab_size=len(words),
         hidden_size=32,

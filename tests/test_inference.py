@@ -57,6 +57,7 @@ def test_limits(predictor, photos):
     for question, images, message in [
         (" ", photos, "blank"),
         ("q" * 2001, photos, "limit is 2,000"),
+        ("caf\udce9", photos, "not UTF-8"),
         ("q", [], "no image"),
         ("q", photos * 33, "limit is 64"),
         ("q", ["absent.jpg"], "absent.jpg cannot be read"),

@@ -51,7 +51,7 @@ def test_priors_count_every_person_and_keep_the_commonest_spelling():
     priors = AnswerPriors.from_answers(
         ["a", "a", "b"], [["Two", "2", "<unk>"], ["Two", "red", "red"], ["blue", "<unk>", "<unk>"]]
     )
-    assert priors.ranked_answers == ["Two", "red", "blue"]
+    assert priors.totals == {"Two": 3, "red": 2, "blue": 1}
     assert priors.counts_by_key("a") == {"2": 3, "red": 2}
     assert priors.guess(["b", "a", "unseen"]) == ["blue", "Two", "Two"]
 

@@ -78,15 +78,19 @@ def test_a_batch_holds_each_set_once_and_equals_the_direct_call(make, rooms, tmp
 
 @given(st.lists(st.sampled_from("abcdef"), min_size=1, max_size=40), st.integers(1, 5))
 def test_orders_visit_every_question_once(keys, group_size):
-    prepared = Dataset.from_dict({"photo_keys": [[key] for key in keys]})
-    sampler = SetGroupedSampler(prepared, group_size, seed=0)
+    prepared = Dataset.from_dict(
+        {"photo_keys": [[key] for key in keys], "input_ids": [[1]] * len(keys)}
+    )
+    sampler = SetGroupedSampler(prepared, group_size, batch_size=2, seed=0)
     assert sorted(sampler) == sorted(set_order(prepared)) == list(range(len(sampler)))
 
 
 def test_sampler_keeps_runs_together_and_follows_the_epoch():
-    prepared = Dataset.from_dict({"photo_keys": [[str(row % 10)] for row in range(40)]})
-    sampler = SetGroupedSampler(prepared, group_size=2, seed=0)
+    rows = [{"photo_keys": [str(row % 10)], "input_ids": [1] * (row % 10)} for row in range(40)]
+    sampler = SetGroupedSampler(Dataset.from_list(rows), group_size=2, batch_size=4, seed=0)
     first = list(sampler)
+    lengths = [row % 10 for row in first]
+    assert lengths[:16] == sorted(lengths[:16]) != sorted(lengths)[:16]
     assert [row % 10 for row in first[::2]] == [row % 10 for row in first[1::2]]
     assert list(sampler) == first
     sampler.set_epoch(1)

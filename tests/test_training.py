@@ -10,7 +10,8 @@ import transformers as hf
 from conftest import ROOT
 from safetensors.torch import load_file
 
-from isvqa_hf import IsvqaPredictor, hardware
+from isvqa_hf import AnswerPriors, IsvqaConfig, IsvqaPredictor, hardware
+from isvqa_hf.training.assembly import choose_answers
 from isvqa_hf.training.parsing import parse_arguments
 
 
@@ -114,6 +115,25 @@ def test_flags_that_must_not_change_the_update(train, flags):
     torch.testing.assert_close(weights(train(*PLAIN, *flags)), expected, atol=1e-5, rtol=0)
 
 
+def test_the_kept_weights_are_the_average_with_step_t_weighing_t(train):
+    flags = [*PLAIN, "--max_steps", 3, "--save_steps", 1, "--save_total_limit", 3]
+    plain = train(*flags, "--no_weight_averaging", name="plain")
+    steps = [weights(plain / f"checkpoint-{step}") for step in (1, 2, 3)]
+    expected = {
+        name: (steps[0][name] + 2 * steps[1][name] + 3 * steps[2][name]) / 6 for name in steps[0]
+    }
+    torch.testing.assert_close(weights(train(*flags)), expected, atol=1e-6, rtol=0)
+
+
+def test_rare_answers_are_left_out_only_where_there_are_many():
+    priors = AnswerPriors({"what": {f"x{n}": 2 if n < 250 else 1 for n in range(300)}})
+    few = AnswerPriors({"what": {"x": 5, "y": 2, "z": 1}})
+    assert len(choose_answers(priors, most=3000, min_count=None)) == 250
+    assert len(choose_answers(priors, most=280, min_count=1)) == 280
+    assert choose_answers(few, most=3000, min_count=None) == ["x", "y", "z"]
+    assert choose_answers(few, most=3000, min_count=2) == ["x", "y"]
+
+
 def test_resuming_ends_with_the_weights_of_an_unbroken_run(train, tmp_path):
     flags = [
         "--max_steps",
@@ -195,11 +215,14 @@ def test_a_diverging_run_stops_without_a_model(isvqa, quick, tmp_path):
     assert not (tmp_path / "model.safetensors").exists()
 
 
-@pytest.mark.parametrize(("questions", "epochs"), [(50, 40), (640, 20), (100_000, 8)])
-def test_little_data_gets_more_epochs(questions, epochs):
+@pytest.mark.parametrize(
+    ("questions", "width", "epochs", "rate"),
+    [(50, 128, 40, 6e-4), (640, 384, 20, 2e-4), (100_000, 768, 8, 1e-4)],
+)
+def test_defaults_follow_data_and_model(questions, width, epochs, rate):
     _, _, training = parse_arguments(["--train_file", "t", "--output_dir", "o"])
-    training.settle_epochs(questions)
-    assert training.num_train_epochs == epochs
+    training.fit_defaults(questions, IsvqaConfig(hidden_size=width))
+    assert (training.num_train_epochs, training.learning_rate) == (epochs, pytest.approx(rate))
 
 
 def test_flags_win_over_the_recipe(tmp_path):
@@ -244,5 +267,11 @@ def test_accelerate_launch_with_a_recipe(quick, tmp_path):
     command = [str(word) for word in (*launch, "recipe.yaml", *quick)]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith("Validation: 10 questions, exact rule")
+    assert done.stdout.startswith("Validation: 6 questions, exact rule")
     assert json.loads((tmp_path / "model" / "config.json").read_text())["backbone"] == "visualbert"
+
+
+@pytest.mark.parametrize("recipe", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda p: p.name)
+def test_shipped_recipes_choose_a_model(recipe):
+    _, model, _ = parse_arguments([str(recipe), "--train_file", "t", "--output_dir", "o"])
+    assert model.backbone or model.model_name_or_path

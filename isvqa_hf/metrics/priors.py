@@ -39,12 +39,12 @@ class AnswerPriors:
         )
 
     @cached_property
-    def ranked_answers(self) -> list[str]:
-        """All answers, commonest first, each in its commonest spelling."""
+    def totals(self) -> Counter[str]:
+        """Counts over all types, under each answer's commonest spelling."""
         total: Counter[str] = Counter()
         for answers in self.counts.values():
             total.update(answers)
-        return [answer for answer, _ in merge_spellings(total).most_common()]
+        return merge_spellings(total)
 
     def guess(self, types: Iterable[str]) -> list[str]:
         """Answer without looking: each type's commonest answer, or the commonest of all."""
@@ -52,7 +52,8 @@ class AnswerPriors:
             name: merge_spellings(answers).most_common(1)[0][0]
             for name, answers in self.counts.items()
         }
-        return [best.get(name, self.ranked_answers[0]) for name in types]
+        [(commonest, _)] = self.totals.most_common(1)
+        return [best.get(name, commonest) for name in types]
 
     def counts_by_key(self, question_type: str) -> dict[str, int]:
         merged = merge_spellings(self.counts.get(question_type, {}))

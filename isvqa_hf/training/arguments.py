@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from transformers import TrainingArguments
-from transformers.trainer_utils import IntervalStrategy
+from transformers.trainer_utils import IntervalStrategy, SchedulerType
 
 from isvqa_hf import hardware
 from isvqa_hf.errors import IsvqaError
@@ -48,13 +48,16 @@ class DataArguments:
         metadata={"help": "A CSV table, ISVQA JSON, or VQA's questions and annotations files."}
     )
     validation_file: list[str] | None = _flag(None, "Without it, image sets are held out.")
-    validation_fraction: float = _flag(0.1, "The share to hold out; 0 turns validation off.")
+    validation_fraction: float = _flag(0.05, "The share to hold out; 0 turns validation off.")
     image_root: str | None = _flag(None, "Where photo paths start; else the data file's folder.")
     region_store: str | None = _flag(None, "Where regions are kept; else the Hugging Face cache.")
     max_answers: int = _flag(3000, "The model chooses among this many commonest training answers.")
+    min_answer_count: int | None = _flag(
+        None, "Rarer answers are left out; else 2, though the 200 commonest always stay."
+    )
 
     def __post_init__(self) -> None:
-        _require_at_least(self, max_answers=2)
+        _require_at_least(self, max_answers=2, min_answer_count=1)
         _require_shares(self, "validation_fraction")
 
 
@@ -82,7 +85,7 @@ class ModelArguments:
     cross_layers: int | None = _flag(None, "LXMERT's layers over both.")
     hidden_dropout_prob: float | None = _flag(None, "Dropout within the layers.")
     answer_dropout_prob: float | None = _flag(None, "Dropout before the answer head's last layer.")
-    region_dropout_prob: float | None = _flag(None, "Regions left out; 0.5 for the grid, else 0.")
+    region_dropout_prob: float | None = _flag(None, "Regions left out; 0.4 for the grid, else 0.")
 
     def __post_init__(self) -> None:
         _require_at_least(
@@ -118,15 +121,17 @@ class IsvqaTrainingArguments(TrainingArguments):
     precision: str = _flag("auto", "auto is bf16 where it is native.", choices=hardware.PRECISIONS)
     accuracy_rule: str = _flag("auto", "For targets and scores.", choices=ACCURACY_RULES)
     new_weights_lr_factor: float = _flag(3.0, "How much faster new weights learn than loaded ones.")
-    questions_per_set: int | None = _flag(
+    questions_per_set: int = _flag(
         None, "Questions about one set that are sampled together; 4 with region layers, else 1."
     )
+    weight_averaging: bool = _flag(True, "Validate and keep a running average of the weights.")
     cpu_threads: int | None = _flag(None, "Threads per process; else one per core.")
 
     num_train_epochs: float = _flag(None, "Passes over the data; 8, and up to 40 for little data.")
     per_device_train_batch_size: int = _flag(32, "Questions per training batch.")
     per_device_eval_batch_size: int = _flag(BATCH_SIZE, "Questions per evaluation batch.")
-    learning_rate: float = _flag(1.5e-4, "The peak rate of pretrained weights.")
+    learning_rate: float = _flag(None, "Peak rate; else 2e-4 at width 384, and less if wider.")
+    lr_scheduler_type: SchedulerType | str = _flag("constant_with_warmup", "The rate's course.")
     warmup_steps: float = _flag(0.1, "Steps, or below 1 a share of all steps.")
     weight_decay: float = _flag(0.05, "AdamW's, on matrices only.")
     label_smoothing_factor: float = _flag(0.1, "The share of each target spread over all answers.")
@@ -154,11 +159,22 @@ class IsvqaTrainingArguments(TrainingArguments):
         """The seed of the held-out split and of the order of questions."""
         return self.seed if self.data_seed is None else self.data_seed
 
-    def settle_epochs(self, questions: int) -> None:
-        """Eight passes over a few hundred questions would end before much is learnt."""
+    @property
+    def step_size(self) -> int:
+        """Questions behind one update of the weights."""
+        return self.train_batch_size * self.gradient_accumulation_steps * self.world_size
+
+    def fit_defaults(self, questions: int, config: IsvqaConfig) -> None:
+        """Fill in the settings that follow the amount of data and the size of the model."""
+        if self.learning_rate is None:
+            self.learning_rate = 2e-4 * (384 / config.hidden_size)
+        if self.questions_per_set is None:
+            # Without region layers a set costs little, and varied batches are worth more.
+            self.questions_per_set = 4 if config.region_layers else 1
         if self.num_train_epochs is None:
-            batch = self.train_batch_size * self.gradient_accumulation_steps * self.world_size
-            self.num_train_epochs = min(max(math.ceil(_FEWEST_STEPS * batch / questions), 8), 40)
+            self.num_train_epochs = min(
+                max(math.ceil(_FEWEST_STEPS * self.step_size / questions), 8), 40
+            )
 
     def turn_validation_off(self) -> None:
         self.eval_strategy = IntervalStrategy.NO
@@ -172,16 +188,17 @@ class IsvqaTrainingArguments(TrainingArguments):
             per_device_train_batch_size=1,
             per_device_eval_batch_size=1,
             gradient_accumulation_steps=1,
+            num_train_epochs=0,
             learning_rate=0,
             new_weights_lr_factor=0,
             weight_decay=0,
             seed=0,
         )
         _require_shares(self, "label_smoothing_factor")
-        if self.max_steps == 0 or (
-            self.num_train_epochs is not None and self.num_train_epochs <= 0
-        ):
+        if 0 in (self.max_steps, self.num_train_epochs):
             raise IsvqaError("Nothing would be trained. Raise --max_steps or --num_train_epochs.")
+        if self.weight_averaging and (self.fsdp or self.deepspeed):
+            raise IsvqaError("Sharded weights cannot be averaged. Add --no_weight_averaging.")
         if self.remove_unused_columns:
             raise IsvqaError("--remove_unused_columns would drop the photos. Leave it out.")
         if self.push_to_hub:

@@ -1,14 +1,11 @@
 """The model and processor that a run starts from."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch.nn import functional
 from transformers import BertTokenizer, PreTrainedTokenizerBase
 
 from isvqa_hf.errors import IsvqaError
@@ -21,7 +18,7 @@ from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
 from isvqa_hf.pretrained import load_config, load_tokenizer
 from isvqa_hf.processing import MAX_QUESTION_TOKENS, IsvqaProcessor
 from isvqa_hf.records import Example
-from isvqa_hf.training.arguments import ModelArguments
+from isvqa_hf.training.arguments import DataArguments, ModelArguments
 from isvqa_hf.vision.extractors import RegionExtractor, extractor_class
 
 logger = logging.getLogger(__name__)
@@ -29,16 +26,15 @@ logger = logging.getLogger(__name__)
 # The public VisualBERT checkpoints use BERT's vocabulary and hold no copy of it.
 _BERT_TOKENIZER, _BERT_VOCABULARY_SIZE = "google-bert/bert-base-uncased", 30522
 _SCRATCH_WIDTH, _SCRATCH_HEAD_WIDTH, _SCRATCH_WORDS = 128, 32, 30_000
+_ANSWERS_ALWAYS_KEPT = 200
 
 
 def assemble(
-    args: ModelArguments, examples: Sequence[Example], max_answers: int
+    args: ModelArguments, data: DataArguments, examples: Sequence[Example]
 ) -> tuple[IsvqaForQuestionAnswering, IsvqaProcessor]:
     """The vocabulary and priors come from `examples`, which must be the training part alone."""
     priors = AnswerPriors.from_examples(examples)
-    answers = priors.ranked_answers[:max_answers]
-    if len(answers) < 2:
-        raise IsvqaError("The training questions have fewer than two different answers. Add more.")
+    answers = choose_answers(priors, data.max_answers, data.min_answer_count)
 
     earlier = _earlier_processor(args.model_name_or_path)
     extractor = _extractor(args, earlier)
@@ -58,8 +54,6 @@ def assemble(
         )
         tokenizer = _pretrained_tokenizer(args.tokenizer_name or source, model.config.vocab_size)
         model.get_input_embeddings().requires_grad_(args.train_word_embeddings)
-        if not args.model_name_or_path:
-            _start_rows_from_words(model, tokenizer)
     else:
         tokenizer = _word_tokenizer([example.question for example in examples])
         model = _from_scratch(args.backbone or "lxmert", answers, len(tokenizer), settings)
@@ -75,6 +69,18 @@ def assemble(
         max_question_tokens=min(limit, model.config.max_position_embeddings),
         append_mask_token=model.backbone.appends_mask_token,
     )
+
+
+def choose_answers(priors: AnswerPriors, most: int, min_count: int | None) -> list[str]:
+    """An answer seen once is mostly noise, but a small table has little else."""
+    answers = [
+        answer
+        for rank, (answer, count) in enumerate(priors.totals.most_common(most))
+        if count >= (min_count or (1 if rank < _ANSWERS_ALWAYS_KEPT else 2))
+    ]
+    if len(answers) < 2:
+        raise IsvqaError("Training needs at least two different answers to learn. Add more.")
+    return answers
 
 
 def _earlier_processor(name: str | None) -> IsvqaProcessor | None:
@@ -136,18 +142,6 @@ def _word_tokenizer(questions: Sequence[str]) -> PreTrainedTokenizerBase:
     )
     tokens = dict.fromkeys(special + [word for word, _ in counts.most_common(_SCRATCH_WORDS)])
     return BertTokenizer(vocab={token: index for index, token in enumerate(tokens)})
-
-
-@torch.no_grad()
-def _start_rows_from_words(
-    model: IsvqaForQuestionAnswering, tokenizer: PreTrainedTokenizerBase
-) -> None:
-    """Answers of like meaning start close together, so a rare one learns from its neighbours."""
-    table = model.get_input_embeddings().weight
-    texts = [re.sub("[_,]", " ", answer) for answer in model.config.answers]
-    token_ids = tokenizer(texts, add_special_tokens=False)["input_ids"]
-    rows = torch.stack([table[ids or [tokenizer.unk_token_id]].mean(0) for ids in token_ids])
-    model.head.classifier.weight.copy_(functional.normalize(rows - rows.mean(0)))
 
 
 def _from_scratch(

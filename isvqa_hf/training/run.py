@@ -38,7 +38,7 @@ def finetune(
     training, validation = _read_splits(data, args.order_seed)
 
     set_seed(args.seed)
-    model, processor = assemble(model_args, training, data.max_answers)
+    model, processor = assemble(model_args, data, training)
     processor.extractor.to(args.device)
     with args.main_process_first():
         store = RegionStore.for_extractor(processor.extractor, data.region_store)

@@ -21,12 +21,13 @@ from isvqa_hf.metrics import Scores, score
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
 from isvqa_hf.processing import IsvqaProcessor
 from isvqa_hf.training.arguments import IsvqaTrainingArguments
+from isvqa_hf.training.averaging import WeightAveraging
 
 
 class IsvqaTrainer(Trainer):
     """Takes datasets from `IsvqaProcessor.prepare` and the collator from `.collator`.
 
-    Its `predict` gives each question's answer id, in the data's order.
+    Predictions are answer ids, not logits. `predict` gives them in the data's order.
     """
 
     args: IsvqaTrainingArguments
@@ -42,7 +43,7 @@ class IsvqaTrainer(Trainer):
         train_dataset: Dataset | None = None,
         **kwargs: Any,
     ) -> None:
-        args.settle_epochs(1 if train_dataset is None else len(train_dataset))
+        args.fit_defaults(1 if train_dataset is None else len(train_dataset), model.config)
         if kwargs.get("eval_dataset") is None:
             args.turn_validation_off()
         super().__init__(
@@ -53,6 +54,15 @@ class IsvqaTrainer(Trainer):
         self.label_smoother = None
         self.model.config.label_smoothing = self.args.label_smoothing_factor
         self.add_callback(_LaterWinsTies())
+        self._averaging = WeightAveraging(self.model)
+        if args.weight_averaging:
+            self.add_callback(self._averaging)
+
+    def _load_from_checkpoint(
+        self, resume_from_checkpoint: str, model: nn.Module | None = None
+    ) -> None:
+        super()._load_from_checkpoint(resume_from_checkpoint, model)
+        self._averaging.resume_from = resume_from_checkpoint
 
     def score(self, dataset: Dataset) -> Scores:
         return self._score(self.predict(dataset).predictions, dataset)
@@ -66,9 +76,9 @@ class IsvqaTrainer(Trainer):
         if self.args.train_sampling_strategy != "random":
             return super()._get_train_sampler(train_dataset)
         dataset = self.train_dataset if train_dataset is None else train_dataset
-        # Without region layers a set costs little, and varied batches are worth more.
-        group_size = self.args.questions_per_set or (4 if self.model.config.region_layers else 1)
-        return SetGroupedSampler(dataset, group_size, self.args.order_seed)
+        return SetGroupedSampler(
+            dataset, self.args.questions_per_set, self.args.step_size, self.args.order_seed
+        )
 
     def _get_eval_sampler(self, eval_dataset: Dataset) -> Any:
         return set_order(eval_dataset)
@@ -97,9 +107,10 @@ class IsvqaTrainer(Trainer):
         self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any
     ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
         # Logits and labels for all of VQA's validation questions would take gigabytes.
-        loss, logits, _ = super().prediction_step(model, inputs, prediction_loss_only=False)
+        loss, logits, labels = super().prediction_step(model, inputs, prediction_loss_only=False)
         assert logits is not None
-        return loss, self.processing_class.answer_probabilities(logits).argmax(-1), None
+        answer_ids = self.processing_class.answer_probabilities(logits).argmax(-1)
+        return loss, answer_ids, labels if self.compute_metrics else None
 
     def evaluation_loop(
         self,
@@ -118,7 +129,7 @@ class IsvqaTrainer(Trainer):
             metrics[f"{metric_key_prefix}_accuracy"] = scores.accuracy
             lp_score = math.nan if scores.lp_score is None else scores.lp_score
             metrics[f"{metric_key_prefix}_lp_score"] = lp_score
-        return output._replace(predictions=answer_ids, metrics=metrics)
+        return output._replace(predictions=answer_ids, label_ids=None, metrics=metrics)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         for name in ("loss", "eval_loss", "train_loss"):

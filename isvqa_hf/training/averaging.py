@@ -1,0 +1,66 @@
+"""Validate and keep a running average of the weights, which overfits less than they do."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
+
+from isvqa_hf.errors import IsvqaError
+from isvqa_hf.files import atomic_write
+
+_OWN_WEIGHTS_FILE = "unaveraged.safetensors"
+_SLOWEST_RATE = 1e-3  # A long run forgets its early steps.
+
+
+class WeightAveraging(TrainerCallback):
+    """The model holds its own weights during a step and their average between steps.
+
+    So evaluation, checkpoints and the final model all see the average. Step t weighs t.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        self.model = model
+        self.resume_from: str | None = None
+        self._aside: dict[str, Tensor] = {}  # Whichever of the two the model does not hold.
+
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self._parameters = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
+        self._aside = {name: p.detach().clone() for name, p in self._parameters.items()}
+        if state.global_step:
+            path = Path(str(self.resume_from), _OWN_WEIGHTS_FILE)
+            if not path.is_file():
+                raise IsvqaError(f"{path} is missing. Resume from a whole checkpoint of this run.")
+            for name, tensor in load_file(path).items():
+                self._aside[name].copy_(tensor)
+
+    def on_step_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self._swap()
+
+    @torch.no_grad()
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        rate = max(2 / (state.global_step + 1), _SLOWEST_RATE)
+        for name, parameter in self._parameters.items():
+            self._aside[name].lerp_(parameter, rate)
+        self._swap()
+
+    def on_save(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        folder = Path(str(args.output_dir), f"{PREFIX_CHECKPOINT_DIR}-{state.global_step}")
+        if args.should_save and not args.save_only_model and folder.is_dir():
+            with atomic_write(folder / _OWN_WEIGHTS_FILE) as draft:
+                save_file(self._aside, draft)
+
+    def _swap(self) -> None:
+        for name, parameter in self._parameters.items():
+            parameter.data, self._aside[name] = self._aside[name], parameter.data
