@@ -153,20 +153,6 @@ def test_stitching_worked_example():
     assert inputs["region_boxes"][0, 1].tolist() == pytest.approx([0.3, 0.2, 0.6, 0.8])
 
 
-@given(st.lists(st.integers(1, 9), min_size=1, max_size=4), st.sampled_from([0.1, 0.5, 1]))
-def test_thinning_keeps_a_share_of_real_regions_with_their_boxes(sizes, keep):
-    numbers = torch.arange(9).repeat(len(sizes), 1)
-    mask = numbers < torch.tensor(sizes)[:, None]
-    values = numbers[..., None].float()
-    thin = Visuals(values, values.repeat(1, 1, 4), mask, numbers, torch.tensor(sizes)).thinned(keep)
-    assert torch.equal(thin.features[..., 0], thin.boxes[..., 3])
-    assert torch.equal(thin.features[..., 0].long(), thin.views)
-    for size, views, kept in zip(sizes, thin.views, thin.mask, strict=True):
-        assert (
-            len(set(views[kept].tolist()) & set(range(size))) == kept.sum() == np.ceil(keep * size)
-        )
-
-
 @pytest.mark.parametrize("p", [0.1, 0.5])
 def test_dropout_drops_its_share_in_every_lane_and_keeps_the_mean(p):
     torch.manual_seed(0)

@@ -217,7 +217,7 @@ def test_a_diverging_run_stops_without_a_model(isvqa, quick, tmp_path):
 
 @pytest.mark.parametrize(
     ("questions", "width", "epochs", "rate"),
-    [(50, 128, 40, 6e-4), (640, 384, 20, 2e-4), (100_000, 768, 8, 1e-4)],
+    [(50, 128, 40, 3e-4), (640, 384, 20, 1e-4), (100_000, 768, 8, 5e-5)],
 )
 def test_defaults_follow_data_and_model(questions, width, epochs, rate):
     _, _, training = parse_arguments(["--train_file", "t", "--output_dir", "o"])

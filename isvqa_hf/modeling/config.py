@@ -23,7 +23,6 @@ class IsvqaConfig(PreTrainedConfig):
         pooling: `"token"` reads the one token that the original model reads, `"mean"` all words.
         answer_head: `"mlp"` is LXMERT's two-layer head, `"linear"` is VisualBERT's, and `"norm"`
             is a linear head after a layer norm.
-        region_dropout_prob: Share of each set's regions that a training step leaves out.
         label_smoothing: Share of each target that is spread evenly over all answers.
     """
 
@@ -52,7 +51,6 @@ class IsvqaConfig(PreTrainedConfig):
     hidden_dropout_prob: float = 0.1
     attention_probs_dropout_prob: float = 0.1
     answer_dropout_prob: float = 0.0
-    region_dropout_prob: float = 0.0
     label_smoothing: float = 0.0
 
     def __post_init__(self, **kwargs: Any) -> None:

@@ -125,10 +125,7 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
             for values in (region_features, region_boxes)
         )
         counts = views.amax(1) + 1 if view_counts is None else view_counts
-        visuals = Visuals(features, boxes, mask, views, counts)
-        if self.training and self.config.region_dropout_prob:
-            visuals = visuals.thinned(keep=1 - self.config.region_dropout_prob)
-        return self.backbone.encode_sets(visuals)
+        return self.backbone.encode_sets(Visuals(features, boxes, mask, views, counts))
 
     def answer(
         self,

@@ -85,7 +85,6 @@ class ModelArguments:
     cross_layers: int | None = _flag(None, "LXMERT's layers over both.")
     hidden_dropout_prob: float | None = _flag(None, "Dropout within the layers.")
     answer_dropout_prob: float | None = _flag(None, "Dropout before the answer head's last layer.")
-    region_dropout_prob: float | None = _flag(None, "Regions left out; 0.4 for the grid, else 0.")
 
     def __post_init__(self) -> None:
         _require_at_least(
@@ -96,7 +95,7 @@ class ModelArguments:
             region_layers=0,
             cross_layers=1,
         )
-        _require_shares(self, "hidden_dropout_prob", "answer_dropout_prob", "region_dropout_prob")
+        _require_shares(self, "hidden_dropout_prob", "answer_dropout_prob")
         if self.answer_list and not self.model_name_or_path:
             raise IsvqaError(
                 "--answer_list describes pretrained weights: add --model_name_or_path."
@@ -120,7 +119,7 @@ class IsvqaTrainingArguments(TrainingArguments):
 
     precision: str = _flag("auto", "auto is bf16 where it is native.", choices=hardware.PRECISIONS)
     accuracy_rule: str = _flag("auto", "For targets and scores.", choices=ACCURACY_RULES)
-    new_weights_lr_factor: float = _flag(3.0, "How much faster new weights learn than loaded ones.")
+    new_weights_lr_factor: float = _flag(4.0, "How much faster new weights learn than loaded ones.")
     questions_per_set: int = _flag(
         None, "Questions about one set that are sampled together; 4 with region layers, else 1."
     )
@@ -130,7 +129,7 @@ class IsvqaTrainingArguments(TrainingArguments):
     num_train_epochs: float = _flag(None, "Passes over the data; 8, and up to 40 for little data.")
     per_device_train_batch_size: int = _flag(32, "Questions per training batch.")
     per_device_eval_batch_size: int = _flag(BATCH_SIZE, "Questions per evaluation batch.")
-    learning_rate: float = _flag(None, "Peak rate; else 2e-4 at width 384, and less if wider.")
+    learning_rate: float = _flag(None, "Peak rate; else 1e-4 at width 384, and less if wider.")
     lr_scheduler_type: SchedulerType | str = _flag("constant_with_warmup", "The rate's course.")
     warmup_steps: float = _flag(0.1, "Steps, or below 1 a share of all steps.")
     weight_decay: float = _flag(0.05, "AdamW's, on matrices only.")
@@ -167,7 +166,7 @@ class IsvqaTrainingArguments(TrainingArguments):
     def fit_defaults(self, questions: int, config: IsvqaConfig) -> None:
         """Fill in the settings that follow the amount of data and the size of the model."""
         if self.learning_rate is None:
-            self.learning_rate = 2e-4 * (384 / config.hidden_size)
+            self.learning_rate = 1e-4 * (384 / config.hidden_size)
         if self.questions_per_set is None:
             # Without region layers a set costs little, and varied batches are worth more.
             self.questions_per_set = 4 if config.region_layers else 1

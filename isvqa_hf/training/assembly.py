@@ -38,11 +38,7 @@ def assemble(
 
     earlier = _earlier_processor(args.model_name_or_path)
     extractor = _extractor(args, earlier)
-    settings = {
-        "region_feature_size": extractor.feature_size,
-        "region_dropout_prob": extractor.region_dropout,
-        **args.config_settings,
-    }
+    settings = {"region_feature_size": extractor.feature_size, **args.config_settings}
     source = args.model_name_or_path or (args.text_encoder.lower() != "none" and args.text_encoder)
     if source:
         model = IsvqaForQuestionAnswering.from_backbone(

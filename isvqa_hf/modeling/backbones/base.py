@@ -1,16 +1,14 @@
 """What the model asks of a backbone."""
 
-import math
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.layers import WordEmbeddings
 
-# What the small transformers share. Chosen on held-out photos; docs/training.md has the reasons.
+# What the small transformers share.
 SMALL_TRANSFORMER: dict[str, Any] = {
     "region_layers": 0,
     "pooling": "mean",
@@ -33,19 +31,6 @@ class Visuals(NamedTuple):
         corners[..., 0] += self.views.unsqueeze(-1)
         corners[..., 0] /= self.view_counts[:, None, None]
         return corners.flatten(-2)
-
-    def thinned(self, keep: float) -> "Visuals":
-        """A random share of each set's regions, packed so that the others cost nothing."""
-        draws = torch.rand(self.mask.shape, device=self.mask.device).where(self.mask, -1.0)
-        chosen = draws.topk(math.ceil(keep * self.mask.shape[1])).indices
-        places = torch.arange(chosen.shape[1], device=chosen.device)
-        return Visuals(
-            self.features.take_along_dim(chosen.unsqueeze(-1), dim=1),
-            self.boxes.take_along_dim(chosen.unsqueeze(-1), dim=1),
-            places < keep * self.mask.sum(1, keepdim=True),
-            self.views.take_along_dim(chosen, dim=1),
-            self.view_counts,
-        )
 
 
 class Questions(NamedTuple):

@@ -38,7 +38,7 @@ class RegionEmbeddings(nn.Module):
 
 
 class VisualBertBackbone(Backbone):
-    preset = SMALL_TRANSFORMER | {"language_layers": 4, "cross_layers": 0}
+    preset = SMALL_TRANSFORMER | {"language_layers": 3, "cross_layers": 0}
     appends_mask_token = True
 
     def __init__(self, config: IsvqaConfig) -> None:

@@ -16,9 +16,6 @@ class RegionExtractor(ABC):
     name: ClassVar[str]
     feature_size: int
 
-    region_dropout: ClassVar[float] = 0.0
-    """The share of regions that training can leave out. None can where each is one object."""
-
     @abstractmethod
     def __call__(self, photo: Image.Image) -> RegionSet: ...
 

@@ -34,7 +34,6 @@ class GridExtractor(RegionExtractor):
     """
 
     name = "grid"
-    region_dropout = 0.4  # Every cell's features have seen the whole photo.
 
     def __init__(
         self, encoder: PreTrainedModel, cells: int = 48, patches_per_side: int = 3
