@@ -84,18 +84,10 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
     return time.perf_counter() - start
 
 
-def matmul_rate(precision: str, device: torch.device) -> float:
-    """FLOP a second at the feed-forward layer's shape."""
-    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-    rows, weight = (torch.randn(3072, 768, dtype=dtype, device=device) for _ in range(2))
-    fastest = min(seconds(lambda: rows @ weight.T, device) for _ in range(20))
-    return 2 * 3072 * 3072 * 768 / fastest
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sets", type=int, default=4, help="image sets per batch")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--precision", default="auto", choices=hardware.PRECISIONS)
     args = parser.parse_args()
     device = hardware.best_device()
@@ -116,21 +108,18 @@ def main() -> None:
 
     is_gpu = device.type == "cuda"
     name = torch.cuda.get_device_name() if is_gpu else torch.cpu.get_capabilities()["cpu_name"]
-    rate = matmul_rate(precision, device)
     flops = [contestant.forward_flops() for contestant in pair]
     difference = (pair[0].inference() - pair[1].inference()).abs().max()
-    print(
-        f"{name}, {torch.get_num_threads()} threads, {precision}, matmul {rate / 1e9:.0f} GFLOP/s"
-    )
+    print(f"{name}, {torch.get_num_threads()} threads, {precision}")
     print(f"{questions} questions on {args.sets} sets; largest logit difference {difference:.1e}")
     print(
         "GFLOP a question: stock {:.1f}, ours {:.1f}\n".format(
             *(f / questions / 1e9 for f in flops)
         )
     )
-    print("| | stock, questions/s | ours | times stock (range) | our share of matmul rate |")
-    print("|---|---:|---:|---:|---:|")
-    for job, passes in ((Contestant.inference, 1), (Contestant.training, 3)):
+    print("| | stock, questions/s | ours | times stock (range) |")
+    print("|---|---:|---:|---:|")
+    for job in (Contestant.inference, Contestant.training):
         rounds = [
             [seconds(partial(job, contestant), device) for contestant in pair]
             for _ in trange(args.rounds + 1, desc=job.__name__, leave=False)
@@ -139,8 +128,7 @@ def main() -> None:
         ratios = [stock / own for stock, own in rounds]
         print(
             f"| {job.__name__} | {questions / stock_time:.2f} | {questions / our_time:.2f} "
-            f"| {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) "
-            f"| {passes * flops[1] / our_time / rate:.0%} |"
+            f"| {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) |"
         )
 
 

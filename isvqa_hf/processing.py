@@ -41,6 +41,8 @@ class IsvqaProcessor:
         append_mask_token: End each question in the mask token, which VisualBERT's head reads.
     """
 
+    model_input_names = ("input_ids",)  # What the Trainer's samplers measure lengths on.
+
     def __init__(
         self,
         tokenizer: PreTrainedTokenizerBase,

@@ -3,5 +3,4 @@
 # Full-size LXMERT from its public weights, for a GPU. Those weights have not been run with this
 # package, and they expect other region features than the grid's: see docs/training.md.
 model_name_or_path: unc-nlp/lxmert-base-uncased
-learning_rate: 5e-5
 num_train_epochs: 4

@@ -75,6 +75,12 @@ def test_training_overwrites_nothing(isvqa, quick, tmp_path, name):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
+def test_an_unfinished_run_points_at_its_newest_checkpoint(isvqa, quick, tmp_path):
+    for step in (100, 90):
+        (tmp_path / f"checkpoint-{step}").mkdir()
+    assert isvqa("train", *quick, "--output_dir", tmp_path).error.endswith("checkpoint-100.\n")
+
+
 def test_folders_that_are_no_model(isvqa, trained, rooms, tiny_bert, tmp_path):
     def error(folder):
         return isvqa("ask", folder, "q", rooms / "0_0.png").error

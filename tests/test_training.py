@@ -151,6 +151,19 @@ def test_resuming_ends_with_the_weights_of_an_unbroken_run(train, tmp_path):
     torch.testing.assert_close(weights(resumed), weights(unbroken), atol=0, rtol=0)
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--train_sampling_strategy group_by_length --neftune_noise_alpha 1",
+        "--batch_eval_metrics --eval_do_concat_batches false --prediction_loss_only",
+        "--eval_strategy no --save_strategy no",
+        "--save_strategy best --eval_steps 2 --eval_on_start --metric_for_best_model lp_score",
+    ],
+)
+def test_stock_flags_end_in_a_scored_model(train, flags):
+    assert results(train(*flags.split()))["validation"]["count"] == 6
+
+
 @pytest.mark.parametrize("backbone", ["lxmert", "visualbert"])
 def test_starting_from_a_text_encoder(train, tiny_bert, backbone):
     model = train("--backbone", backbone, "--text_encoder", tiny_bert, "--precision", "bf16")

@@ -148,6 +148,8 @@ class IsvqaTrainingArguments(TrainingArguments):
         self._refuse_what_cannot_work()
         self._settle_checkpoints()
         self._settle_hardware()
+        # These save memory on logits. Evaluation keeps one number a question, and needs them all.
+        self.batch_eval_metrics, self.eval_do_concat_batches = False, True
         super().__post_init__()
         if self.n_gpu > 1:  # DataParallel would cut sets and questions apart at different places.
             logger.warning("Using one GPU. For several, start with `accelerate launch`.")

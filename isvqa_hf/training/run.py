@@ -92,7 +92,8 @@ def check_output_dir(output: Path, checkpoint: str | None = None) -> None:
         taken = [name for name in taken if not name.startswith("checkpoint-")]
     if taken:
         unfinished = taken[0].startswith("checkpoint-")
-        resume = f", or go on with --resume_from_checkpoint {output / taken[-1]}"
+        newest = max(taken, key=lambda name: (len(name), name))
+        resume = f", or go on with --resume_from_checkpoint {output / newest}"
         raise IsvqaError(
             f"{output} already holds {taken[0]}, which training would overwrite. "
             f"Choose another --output_dir{resume if unfinished else ''}."
