@@ -17,6 +17,7 @@ from intervals import accuracy_with_interval
 from isvqa_hf.data.annotations import read_examples
 from isvqa_hf.data.predictions import read_predictions
 from isvqa_hf.metrics import AnswerPriors, score
+from isvqa_hf.metrics.summary import Summary
 
 RECIPE = Path(__file__).parent.parent / "recipes" / "finetune.py"
 
@@ -51,7 +52,7 @@ def main() -> None:
         answers["test"], examples, AnswerPriors.from_examples(read_examples(args.train_file))
     )
     backbone = json.loads((model / "config.json").read_text())["backbone"]
-    print(f"{scores.count:,} questions, {scores.accuracy_rule} rule\n")
+    print(f"{Summary(scores).heading}\n")
     print("| backbone | accuracy | photos swapped | guessing by type | LP | minutes | peak GB |")
     print("|---|---:|---:|---:|---:|---:|---:|")
     accuracies = " | ".join(accuracy_with_interval(found, examples) for found in answers.values())

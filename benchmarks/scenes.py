@@ -12,9 +12,8 @@ from intervals import accuracy_with_interval
 
 from isvqa_hf import AnswerPriors, Example, IsvqaPredictor
 from isvqa_hf.data.annotations import read_examples
-from isvqa_hf.data.dataset import to_dataset
 from isvqa_hf.data.splits import swap_image_sets
-from isvqa_hf.demo import needing_two_views, run_demo
+from isvqa_hf.demo import best_answers, needing_two_views, run_demo
 
 
 def first_view_only(example: Example) -> Example:
@@ -31,10 +30,6 @@ def main() -> None:
     print(f"The demo took {(time.perf_counter() - start) / 60:.1f} minutes.\n")
 
     predictor = IsvqaPredictor.from_pretrained(args.output_dir)
-
-    def answers(examples: list[Example]) -> list[str]:
-        return [prediction["answer"] for prediction in predictor.predict(to_dataset(examples))]
-
     train, test = (args.output_dir / "scenes" / f"{split}.csv" for split in ("train", "test"))
     print("| synthetic questions | count | accuracy | guessing | images swapped | one view |")
     print("|---|---:|---:|---:|---:|---:|")
@@ -46,10 +41,10 @@ def main() -> None:
         # The guesser learns from questions of the same kind, which makes it harder to beat.
         guesses = AnswerPriors.from_examples(training).guess(e.type for e in examples)
         columns = [
-            answers(examples),
+            best_answers(predictor, examples),
             guesses,
-            answers(swap_image_sets(examples)),
-            answers([first_view_only(example) for example in examples]),
+            best_answers(predictor, swap_image_sets(examples)),
+            best_answers(predictor, [first_view_only(example) for example in examples]),
         ]
         figures = " | ".join(accuracy_with_interval(found, examples) for found in columns)
         print(f"| {name} | {len(examples):,} | {figures} |")

@@ -59,13 +59,16 @@ def needing_two_views(table: Path) -> list[Example]:
     return [example for example, (_, row) in pairs if row["needs_two_views"] == "yes"]
 
 
+def best_answers(predictor: IsvqaPredictor, examples: Sequence[Example]) -> list[str]:
+    return [prediction["answer"] for prediction in predictor.predict(to_dataset(examples))]
+
+
 def _set_count(examples: Sequence[Example]) -> int:
     return len({example.images for example in examples})
 
 
 def _summarize(predictor: IsvqaPredictor, examples: list[Example]) -> Summary:
     def scores(asked: list[Example]) -> Scores:
-        answers = [prediction["answer"] for prediction in predictor.predict(to_dataset(asked))]
-        return score(answers, examples, predictor.processor.priors)
+        return score(best_answers(predictor, asked), examples, predictor.processor.priors)
 
     return Summary(scores(examples), scores(swap_image_sets(examples)).accuracy)
