@@ -10,9 +10,11 @@ __version__ = "0.1.0"
 # Imported on first use, so that scoring and `isvqa --help` never wait for torch.
 _HOMES = {
     "AnswerPriors": "metrics",
+    "CountingModule": "modeling.counting.module",
     "Example": "records",
     "IsvqaConfig": "modeling.config",
     "IsvqaError": "errors",
+    "IsvqaForPreTraining": "modeling.pretraining",
     "IsvqaForQuestionAnswering": "modeling.model",
     "IsvqaPredictor": "inference",
     "IsvqaProcessor": "processing",

@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,9 +51,7 @@ class SetCollator:
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
         numbers: dict[tuple[str | None, ...], int] = {}
         set_index = [numbers.setdefault(tuple(row["photo_keys"]), len(numbers)) for row in rows]
-        sets = [
-            RegionSet.stitch([self.store[key] if key else None for key in keys]) for keys in numbers
-        ]
+        sets = [self.store.read_set(keys) for keys in numbers]
         # Questions go first: the Trainer counts a batch's samples in its first tensor.
         batch = pad_questions([row["input_ids"] for row in rows], self.pad_id) | pad_sets(sets)
         batch["set_index"] = torch.tensor(set_index)
@@ -64,16 +62,17 @@ class SetCollator:
         return batch
 
 
-def _rows_by_set(prepared: Dataset) -> list[list[int]]:
-    rows: defaultdict[Hashable, list[int]] = defaultdict(list)
+def rows_by_set(prepared: Dataset) -> dict[tuple[str | None, ...], list[int]]:
+    """Each set's photo keys, with the numbers of the rows that ask about it."""
+    rows = defaultdict(list)
     for row, keys in enumerate(prepared["photo_keys"][:]):
         rows[tuple(keys)].append(row)
-    return list(rows.values())
+    return rows
 
 
 def set_order(prepared: Dataset) -> list[int]:
     """Row numbers with each set's questions together: the order for evaluation and prediction."""
-    return [row for rows in _rows_by_set(prepared) for row in rows]
+    return [row for rows in rows_by_set(prepared).values() for row in rows]
 
 
 class SetGroupedSampler(Sampler[int]):
@@ -84,7 +83,7 @@ class SetGroupedSampler(Sampler[int]):
     """
 
     def __init__(self, prepared: Dataset, group_size: int, batch_size: int, seed: int) -> None:
-        self.sets = _rows_by_set(prepared)
+        self.sets = list(rows_by_set(prepared).values())
         self.group_size = group_size
         self.lengths = [len(ids) for ids in prepared["input_ids"][:]]
         self.window = max(_BATCHES_SORTED_TOGETHER * batch_size // group_size, 1)

@@ -15,7 +15,7 @@ _CARD = """\
 # Answers questions about a set of images
 
 A `{backbone}` model over `{extractor}` regions, trained with isvqa_hf. It chooses among the
-answers of its training data and can give no other.
+answers of its training data and can give no other. Methods: {methods}.
 
 ```python
 from isvqa_hf import IsvqaPredictor
@@ -30,13 +30,16 @@ predictor("how many chairs are there?", ["left.jpg", "right.jpg"])
 """
 
 
-def write_model_card(folder: Path, backbone: str, extractor: str, summary: Summary | None) -> None:
+def write_model_card(
+    folder: Path, backbone: str, methods: list[str], extractor: str, summary: Summary | None
+) -> None:
     metadata = ModelCardData(
         library_name="isvqa_hf", pipeline_tag="visual-question-answering", tags=[backbone]
     )
     card = _CARD.format(
         metadata=metadata.to_yaml(),
         backbone=backbone,
+        methods=", ".join(f"`{name}`" for name in methods) or "none",
         extractor=extractor,
         validation=_table(summary) if summary else "This model was trained without validation.",
     )

@@ -93,9 +93,16 @@ class IsvqaPredictor:
 
     @torch.inference_mode()
     def predict(
-        self, dataset: Dataset, region_store: PathLike | None = None, batch_size: int | None = None
+        self,
+        dataset: Dataset,
+        region_store: PathLike | None = None,
+        batch_size: int | None = None,
+        zero_features: bool = False,
     ) -> list[Prediction]:
-        """The best answer to each question of a `load_annotations` dataset, in its order."""
+        """The best answer to each question of a `load_annotations` dataset, in its order.
+
+        With `zero_features` the model sees each region's box, and nothing of what is in it.
+        """
         store = RegionStore.for_extractor(self.processor.extractor, region_store)
         rows = self.processor.prepare(dataset, store).select_columns(["input_ids", "photo_keys"])
         order = set_order(rows)
@@ -105,6 +112,8 @@ class IsvqaPredictor:
         answers = []
         with hardware.autocast(self.precision, self.device):
             for batch in tqdm(batches, desc="Answering", unit="batch"):
+                if zero_features:
+                    batch["region_features"].zero_()
                 answers += self._best(self.model(**self._on_device(batch)).logits, top_k=1)
         best = {row: found[0] for row, found in zip(order, answers, strict=True)}
         return [

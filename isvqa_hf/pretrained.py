@@ -13,7 +13,7 @@ from isvqa_hf.errors import IsvqaError
 
 
 @contextmanager
-def _loading(name: object) -> Iterator[None]:
+def loading(name: object) -> Iterator[None]:
     """Turn a failure into one message, and hush transformers' account of parts we never use."""
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
@@ -31,26 +31,33 @@ def _loading(name: object) -> Iterator[None]:
 
 
 def load_config(name: str) -> PreTrainedConfig:
-    with _loading(name):
+    with loading(name):
         return AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
-def load_model(model_class: Any, name: object) -> tuple[Any, dict[str, Any]]:
-    """The model in fp32, and transformers' account of its missing and unexpected tensors."""
-    with _loading(name):
+def load_model(model_class: Any, name: object, **parts: Any) -> tuple[Any, dict[str, Any]]:
+    """The model in fp32, and transformers' account of its missing and unexpected tensors.
+
+    Given a `config` and a `state_dict`, it is built from those, and `name` is only for messages.
+    """
+    with loading(name):
         return model_class.from_pretrained(
-            name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+            None if parts else name,
+            dtype=torch.float32,
+            output_loading_info=True,
+            trust_remote_code=False,
+            **parts,
         )
 
 
-def load_whole_model(model_class: Any, name: object) -> Any:
+def load_whole_model(model_class: Any, name: object, **parts: Any) -> Any:
     """transformers would fill a missing tensor with random numbers, and only warn."""
-    model, info = load_model(model_class, name)
+    model, info = load_model(model_class, name, **parts)
     if missing := sorted(info["missing_keys"]):
         raise IsvqaError(f"{name} lacks weights, such as {missing[0]}. Copy or fetch it again.")
     return model
 
 
 def load_tokenizer(name: object) -> PreTrainedTokenizerBase:
-    with _loading(name):
+    with loading(name):
         return AutoTokenizer.from_pretrained(name, trust_remote_code=False)

@@ -22,7 +22,7 @@ from isvqa_hf.metrics import AnswerPriors, answer_credit, rule_for
 from isvqa_hf.pretrained import load_tokenizer
 from isvqa_hf.records import Example, RegionSet, check_image_set, check_question
 from isvqa_hf.text import answer_key, is_real_answer
-from isvqa_hf.vision.extractors import RegionExtractor, extractor_class
+from isvqa_hf.vision.extractors import BlankExtractor, RegionExtractor, extractor_class
 from isvqa_hf.vision.photos import Photo, open_photo, photo_keys
 from isvqa_hf.vision.store import RegionStore
 
@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 MAX_QUESTION_TOKENS = 64
 
+_BLANK_KEY = "blank"
 _HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "force_download")
 
 
@@ -84,6 +85,8 @@ class IsvqaProcessor:
 
     def encode_images(self, images: Photo | Sequence[Photo | None]) -> dict[str, Tensor]:
         """One set's photos, in camera order. None stands for a missing camera."""
+        if isinstance(self.extractor, BlankExtractor):
+            return pad_sets([self.extractor()])
         photos = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else images
         check_image_set(photos, "The image set")
         regions = [None if photo is None else self.extractor(open_photo(photo)) for photo in photos]
@@ -127,22 +130,28 @@ class IsvqaProcessor:
     def prepare(self, dataset: Dataset, store: RegionStore, rule: str = "auto") -> Dataset:
         """Add the columns that `collator` reads, and extract the photos that `store` lacks."""
         examples = to_examples(dataset)
-        places = require_photos(examples)
-        keys = photo_keys(places)
-        store.fill(self.extractor, keys, places)
+        set_keys = self._fill(store, examples)
         labels = [self.soft_labels(example, rule) for example in examples]
         columns: dict[str, tuple[str, list[Any]]] = {
             "input_ids": ("int32", self.tokenize([example.question for example in examples])),
-            "photo_keys": (
-                "string",
-                [[path and keys[path] for path in e.images] for e in examples],
-            ),
+            "photo_keys": ("string", set_keys),
             "answer_ids": ("int32", [list(row) for row in labels]),
             "answer_scores": ("float32", [list(row.values()) for row in labels]),
         }
         for name, (dtype, values) in columns.items():
             dataset = dataset.add_column(name, values, feature=List(Value(dtype)))
         return dataset
+
+    def _fill(self, store: RegionStore, examples: list[Example]) -> list[list[str | None]]:
+        """The keys of each question's photos in `store`."""
+        if isinstance(self.extractor, BlankExtractor):
+            if _BLANK_KEY not in store:
+                store.add({_BLANK_KEY: self.extractor()})
+            return [[_BLANK_KEY]] * len(examples)
+        places = require_photos(examples)
+        keys = photo_keys(places)
+        store.fill(self.extractor, keys, places)
+        return [[path and keys[path] for path in example.images] for example in examples]
 
     def collator(self, store: RegionStore) -> SetCollator:
         return SetCollator(store, self.pad_token_id, len(self.answers))

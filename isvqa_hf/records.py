@@ -1,9 +1,9 @@
-"""The two records that every other part passes around."""
+"""The records that every other part passes around."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ class Example:
     consensus: str | None = None  # Set where the file names the agreed answer.
     accuracy_rule: str | None = None  # Set where the file's format fixes the rule.
     source: str = "data"  # File and row, for messages.
+    answer_type: str | None = None  # VQA's "yes/no", "number" or "other".
 
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> Self:
@@ -68,6 +69,14 @@ def check_image_set(images: Sequence[object], source: str) -> None:
         )
 
 
+class Detection(NamedTuple):
+    """What a detector says of one region."""
+
+    label: str
+    color: str | None
+    confidence: float
+
+
 @dataclass(frozen=True, slots=True)
 class RegionSet:
     """The regions of one photo, or of several after `stitch`."""
@@ -76,10 +85,17 @@ class RegionSet:
     boxes: NDArray[np.float32]  # [regions, 4]: x1, y1, x2, y2 in 0..1 of the region's own image
     views: NDArray[np.int64]  # [regions]: the number of that image
     view_count: int = 1
+    detections: tuple[Detection | None, ...] = ()  # One per region, or none at all.
 
     @classmethod
-    def of_photo(cls, features: NDArray[np.floating], boxes: NDArray[np.floating]) -> Self:
-        return cls(features, boxes.astype(np.float32), np.zeros(len(boxes), dtype=np.int64))
+    def of_photo(
+        cls,
+        features: NDArray[np.floating],
+        boxes: NDArray[np.floating],
+        detections: Sequence[Detection | None] = (),
+    ) -> Self:
+        views = np.zeros(len(boxes), dtype=np.int64)
+        return cls(features, boxes.astype(np.float32), views, detections=tuple(detections))
 
     @classmethod
     def stitch(cls, photos: Sequence[Self | None]) -> Self:
@@ -90,4 +106,5 @@ class RegionSet:
             boxes=np.concatenate([photo.boxes for photo in present.values()]),
             views=np.concatenate([photo.views + view for view, photo in present.items()]),
             view_count=len(photos),
+            detections=tuple(found for photo in present.values() for found in photo.detections),
         )

@@ -14,6 +14,25 @@ _MAX_FULL_STOPS = 32
 _ARTICLES = {"a", "an", "the"}
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten"
 _DIGITS = {word: str(value) for value, word in enumerate(_NUMBER_WORDS.split())} | {"none": "0"}
+_TEENS = "eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_SPELT_NUMBERS = (
+    {word: value for value, word in enumerate(f"{_NUMBER_WORDS} {_TEENS}".split())}
+    | {
+        f"{ten} {unit}".strip(): 10 * tens + units
+        for tens, ten in enumerate(_TENS.split(), start=2)
+        for units, unit in enumerate(["", *_NUMBER_WORDS.split()[1:10]])
+    }
+    | {"none": 0, "hundred": 100, "a hundred": 100, "one hundred": 100}
+)
+
+# "The number of the bus" is read off it, not counted.
+_ASKS_FOR_COUNT = re.compile(
+    r"\bhow\s+many\b|\b(number|count) of (?!th(e|is|at) )|^\s*count\b", re.I
+)
+_ASKS_FOR_COLOR = re.compile(
+    r"\b(what|which)('s|\s+is|\s+are)?(\s+the)?(\s+\w+)?\s+colou?rs?\b", re.I
+)
 
 # The official scorer restores these when exactly one apostrophe is missing. Its entries for
 # "I'm", "I've", "I'd've", "she's" and "let's" can never change a word, so they are not here.
@@ -73,3 +92,19 @@ def is_real_answer(answer: str) -> bool:
 def question_type(question: str) -> str:
     """The first two words, for data that names no types."""
     return " ".join(re.findall(r"[\w']+", question.lower())[:2])
+
+
+def asks_for_count(question: str) -> bool:
+    return bool(_ASKS_FOR_COUNT.search(question))
+
+
+def asks_for_color(question: str) -> bool:
+    return bool(_ASKS_FOR_COLOR.search(question))
+
+
+def parse_count(answer: str) -> int | None:
+    """The whole number that an answer is, in digits or in words up to a hundred."""
+    text = whole_number(trim_answer(answer)).removesuffix(".")
+    if re.fullmatch(r"\d{1,9}|\d{1,3}(,\d{3}){1,2}", text):
+        return int(text.replace(",", ""))
+    return _SPELT_NUMBERS.get(" ".join(re.split(r"[\s_-]+", text.lower())))

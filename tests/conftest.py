@@ -105,6 +105,44 @@ def tiny_dino(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_detr(tmp_path_factory):
+    """It calls everything a wall, with confidence."""
+    import torch
+    from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
+
+    torch.manual_seed(0)
+    resnet = ResNetConfig(
+        embedding_size=4, hidden_sizes=[8] * 4, depths=[1] * 4, out_features=["stage4"]
+    )
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+    config = DetrConfig(
+        backbone_config=resnet,
+        d_model=8,
+        num_queries=5,
+        id2label={0: "wall", 1: "person"},
+        **{
+            f"{side}_{name}": size
+            for side in ("encoder", "decoder")
+            for name, size in sizes.items()
+        },
+    )
+    model = DetrForObjectDetection(config)
+    model.class_labels_classifier.bias.data[0] = 4
+    folder = tmp_path_factory.mktemp("detr")
+    model.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """The training table of forty built-in scenes."""
+    from isvqa_hf.data.scenes import SceneSettings, write_scenes
+
+    settings = SceneSettings(train_scenes=40, test_scenes=10)
+    return write_scenes(tmp_path_factory.mktemp("scenes"), settings)[0]
+
+
+@pytest.fixture(scope="session")
 def tiny_bert(tmp_path_factory):
     import torch
     from transformers import BertConfig, BertModel, BertTokenizer

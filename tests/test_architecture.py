@@ -8,8 +8,9 @@ from conftest import ROOT
 import isvqa_hf
 
 # A room imports only rooms before it.
-ROOMS = """errors limits text records files folder metrics data pretrained hardware vision hub
-modeling batching processing inference training demo auto __init__ cli __main__""".split()
+ROOMS = """errors limits text object_names records files folder metrics data pretrained hardware
+vision hub modeling batching processing loss_inputs generation inference training demo auto
+__init__ cli __main__""".split()
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "isvqa_hf").rglob("*.py")), ids=lambda p: p.stem)

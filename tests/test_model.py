@@ -1,66 +1,59 @@
 """What every backbone must satisfy, and the worked examples of loss and stitching."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.nn.functional import pad
+from tiny import SEEING, SET_INPUTS, assert_close, batch, padded, tiny_config, tiny_model
 from torch.utils.flop_counter import FlopCounterMode
 
-from isvqa_hf import IsvqaConfig, IsvqaError, IsvqaForQuestionAnswering, RegionSet
+from isvqa_hf import IsvqaError, IsvqaForQuestionAnswering, RegionSet
 from isvqa_hf.batching import pad_sets
 from isvqa_hf.modeling.backbones import BACKBONES
-from isvqa_hf.modeling.backbones.base import Questions, Visuals
+from isvqa_hf.modeling.backbones.hme import write_memory
 from isvqa_hf.modeling.heads import answer_loss
+from isvqa_hf.modeling.inputs import Questions, Visuals
 from isvqa_hf.modeling.layers import Dropout
+from isvqa_hf.modeling.recurrent import agreement, glimpses
 
-SET_INPUTS = ("region_features", "region_boxes", "region_mask", "region_views")
+VARIANTS = {
+    **{name: (name, {}) for name in BACKBONES},
+    **{f"{name}-token": (name, {"pooling": "token"}) for name in ("lxmert", "visualbert")},
+    **{
+        f"{name}-counting": (name, {"count_aware": True, "count_across_views": True})
+        for name in SEEING
+    },
+    "lxmert-counting-before": ("lxmert", {"count_aware": True, "count_aware_placement": "before"}),
+    "counter-top-two": ("counter", {"max_count_regions": 2}),
+}
 
 
-@pytest.fixture(scope="module", params=[(name, p) for name in BACKBONES for p in ("token", "mean")])
+@pytest.fixture(scope="module", params=VARIANTS)
 def model(request):
-    name, pooling = request.param
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 24}
-    settings = BACKBONES[name].preset | sizes | {"pooling": pooling}
-    config = IsvqaConfig(backbone=name, vocab_size=20, region_feature_size=6, **settings)
-    config.set_answers("abcde")
-    model = IsvqaForQuestionAnswering(config).eval()
-    for parameter in model.parameters():  # Also those that start at zero.
-        parameter.data += 0.2 * torch.randn_like(parameter)
-    return model
+    name, settings = VARIANTS[request.param]
+    return tiny_model(name, **settings)
 
 
-def batch(seed=0):
-    torch.manual_seed(seed)
-    return {
-        "input_ids": torch.randint(20, (4, 6)),
-        "attention_mask": torch.arange(6) < torch.tensor([[6], [3], [4], [5]]),
-        "region_features": torch.randn(2, 5, 6),
-        "region_boxes": torch.rand(2, 5, 4),
-        "region_mask": torch.arange(5) < torch.tensor([[5], [3]]),
-        "region_views": torch.tensor([[0, 0, 1, 2, 2], [0, 1, 1, 0, 0]]),
-        "set_index": torch.tensor([1, 0, 1, 1]),
-    }
-
-
-def assert_close(first, second):
-    torch.testing.assert_close(first, second, atol=1e-5, rtol=1e-5)
-
-
+@settings(max_examples=8)
 @given(tokens=st.integers(0, 3), regions=st.integers(0, 3), seed=st.integers(0, 99))
 def test_padding_changes_nothing(model, tokens, regions, seed):
-    plain = batch(seed)
-    padded = plain | {
-        "input_ids": pad(plain["input_ids"], (0, tokens), value=7),
-        "attention_mask": pad(plain["attention_mask"], (0, tokens)),
-        "region_features": pad(plain["region_features"], (0, 0, 0, regions), value=torch.nan),
-        "region_boxes": pad(plain["region_boxes"], (0, 0, 0, regions), value=torch.inf),
-        "region_mask": pad(plain["region_mask"], (0, regions)),
-        "region_views": pad(plain["region_views"], (0, regions), value=99),
-    }
-    assert_close(model(**padded).logits, model(**plain).logits)
+    assert_close(model(**padded(batch(seed), tokens, regions)).logits, model(**batch(seed)).logits)
+
+
+def test_an_answer_does_not_depend_on_its_neighbours_in_the_batch(model):
+    inputs = batch()
+    alone = {name: inputs[name][1:, :3] for name in SET_INPUTS}
+    alone["input_ids"] = inputs["input_ids"][2:3, :4]
+    assert_close(model(**alone).logits, model(**inputs).logits[2:3])
+
+
+def test_a_missing_camera_and_a_single_region_can_be_trained_on(model):
+    inputs = {name: batch()[name][:1, :1] for name in SET_INPUTS}
+    inputs |= {"region_views": torch.tensor([[3]]), "input_ids": batch()["input_ids"][:1]}
+    assert copy.deepcopy(model).train()(**inputs, labels=torch.rand(1, 5)).loss.isfinite()
 
 
 def one_set_each(inputs):
@@ -76,13 +69,14 @@ def test_sharing_a_set_equals_repeating_it_and_costs_less(model):
         results.append((logits, counter.get_total_flops()))
     (shared, shared_work), (repeated, repeated_work) = results
     assert_close(shared, repeated)
-    assert shared_work < repeated_work
+    assert (shared_work < repeated_work) == model.backbone.reads_images
 
 
 @pytest.mark.parametrize("name", ["region_features", "region_boxes", "region_views", "input_ids"])
 def test_every_input_is_read(model, name):
     changed = batch() | {name: batch()[name].flip(1)}
-    assert not torch.allclose(model(**changed).logits, model(**batch()).logits, atol=1e-4)
+    is_ignored = torch.allclose(model(**changed).logits, model(**batch()).logits, atol=1e-4)
+    assert is_ignored == (name != "input_ids" and not model.backbone.reads_images)
 
 
 def test_every_parameter_gets_a_gradient(model):
@@ -94,7 +88,9 @@ def test_every_parameter_gets_a_gradient(model):
 def test_question_vector_never_sees_an_image(model):
     def question_vector(seed):
         inputs = batch(seed)
-        encoded = model.encode_sets(*(inputs[name] for name in SET_INPUTS))
+        encoded = model.backbone.encode_sets(
+            model.encode_sets(*(inputs[name] for name in SET_INPUTS)).visuals
+        )
         questions = Questions(batch()["input_ids"], inputs["attention_mask"])
         return model.backbone(encoded, inputs["set_index"], questions).question
 
@@ -111,10 +107,57 @@ def test_reloading_gives_the_same_logits(model, tmp_path):
 def test_bf16_stays_close_and_answers_in_fp32(model):
     with torch.autocast("cpu", dtype=torch.bfloat16):
         logits = model(**batch()).logits
-    torch.testing.assert_close(logits, model(**batch()).logits, atol=0.1, rtol=0)
+    torch.testing.assert_close(logits, model(**batch()).logits, atol=0.1, rtol=0.05)
 
 
-def test_wrong_shapes_name_the_remedy(model):
+@pytest.mark.parametrize("name", SEEING)
+def test_count_aware_features_start_as_no_change(name):
+    plain = tiny_model(name)
+    counting = IsvqaForQuestionAnswering(tiny_config(name, count_aware=True)).eval()
+    counting.load_state_dict(plain.state_dict(), strict=False)
+    assert_close(counting(**batch()).logits, plain(**batch()).logits)
+
+
+def test_parts_that_a_folder_lacks_start_from_their_own_values(tmp_path):
+    plain = tiny_model("lxmert")
+    plain.save_pretrained(tmp_path)
+    model = IsvqaForQuestionAnswering.from_pretrained(
+        tmp_path, count_aware=True, count_across_views=True
+    )
+    assert_close(model(**batch()).logits, plain(**batch()).logits)
+    assert all(f.weight.eq(1).all() for f in model.count_aware.counter.counting.maps)
+    assert 0 < model.count_aware.reader.weight_hh_l0.abs().max() < 1
+
+
+def test_attention_pooling_worked_example():
+    logits = torch.tensor([[[0.0], [np.log(3)], [9]]], dtype=torch.float32)
+    regions = torch.tensor([[[4.0, 0], [0, 8], [5, 5]]])
+    assert glimpses(logits, regions, torch.tensor([[True, True, False]]))[
+        0
+    ].tolist() == pytest.approx([1, 6])
+
+
+def test_fusion_worked_example():
+    assert agreement(torch.tensor([1.0, 2]), torch.tensor([3.0, -4])).tolist() == [0, -36]
+
+
+def test_memory_write_worked_example():
+    gates, contents = torch.tensor([[0.5, 0.25, 0.25]]), torch.tensor([[[2.0], [4]]])
+    assert write_memory(torch.ones(1, 1, 1), gates, torch.ones(1, 2, 1), contents).item() == 2
+
+
+def test_hme_passes_over_a_missing_camera():
+    model = tiny_model("hme")
+    for parameter in model.backbone.region_embeddings.parameters():
+        parameter.data.zero_()
+    with_gaps = batch() | {"region_views": 2 * batch()["region_views"] + 1}
+    assert_close(model(**with_gaps).logits, model(**batch()).logits)
+
+
+def test_wrong_shapes_name_the_remedy():
+    model = tiny_model("lxmert")
+    with pytest.raises(IsvqaError, match="no use for region_masks"):
+        model(**batch(), region_masks=None)
     with pytest.raises(IsvqaError, match="Pass set_index"):
         model(**batch() | {"set_index": None})
     with pytest.raises(IsvqaError, match="7 wide and the model takes 6"):

@@ -8,13 +8,16 @@ import torch
 from PIL import Image, ImageDraw
 
 from isvqa_hf import IsvqaError, RegionSet, RegionStore
-from isvqa_hf.vision.extractors import EXTRACTORS, BlobExtractor, GridExtractor
+from isvqa_hf.vision.extractors import EXTRACTORS, BlobExtractor, GridExtractor, create_extractor
 from isvqa_hf.vision.photos import open_photo, photo_keys
 
 
 @pytest.fixture(params=EXTRACTORS)
-def extractor(request, tiny_dino):
-    return EXTRACTORS[request.param].create(str(tiny_dino) if request.param == "grid" else None)
+def extractor(request, tiny_dino, tiny_detr):
+    networks = {"grid": tiny_dino, "detector": tiny_detr}.items()
+    return create_extractor(
+        request.param, *(part in request.param and str(n) for part, n in networks)
+    )
 
 
 def drawing(color="red", size=(80, 60)):
@@ -43,6 +46,17 @@ def test_extractor_reloads_with_its_identity(extractor, tmp_path):
     reloaded = type(extractor).load(tmp_path, json.loads(json.dumps(extractor.settings)))
     assert reloaded.identity == extractor.identity
     assert np.array_equal(reloaded(drawing()).features, extractor(drawing()).features)
+
+
+def test_store_gives_back_what_was_extracted(extractor, tmp_path):
+    regions = extractor(drawing())
+    assert len(regions.detections) == (len(regions.boxes) if extractor.object_names else 0)
+    assert {found.label for found in regions.detections if found} <= set(extractor.object_names)
+    RegionStore(tmp_path, extractor.identity).add({"key": regions})
+    stored = RegionStore(tmp_path, extractor.identity)["key"]
+    assert stored.detections == regions.detections
+    assert stored.features.dtype == np.float16
+    assert np.array_equal(stored.features, regions.features)
 
 
 def test_grid_boxes_lie_on_their_pixels_and_the_corner_is_not_cropped(tiny_dino):
@@ -146,7 +160,7 @@ def test_other_weights_are_refused_at_equal_width(tiny_dino, tmp_path):
     RegionStore.for_extractor(GridExtractor.create(str(tiny_dino)), tmp_path)
     other = GridExtractor.create(str(tiny_dino))
     with torch.no_grad():
-        next(other.encoder.parameters()).add_(1)
+        next(other.network.parameters()).add_(1)
     with pytest.raises(IsvqaError, match="one extractor"):
         RegionStore.for_extractor(other, tmp_path)
 

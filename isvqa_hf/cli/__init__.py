@@ -8,10 +8,20 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from isvqa_hf import __version__
-from isvqa_hf.cli import ask, demo, predict, score, train
+from isvqa_hf.cli import ask, demo, generate, predict, pretrain, score, train
 from isvqa_hf.errors import IsvqaError, did_you_mean
 
-_COMMANDS = {"demo": demo, "train": train, "predict": predict, "ask": ask, "score": score}
+_COMMANDS = {
+    "demo": demo,
+    "train": train,
+    "predict": predict,
+    "ask": ask,
+    "score": score,
+    "generate": generate,
+    "pretrain": pretrain,
+}
+# Their flags are transformers', so they have a parser of their own.
+_TRAINING_COMMANDS = ("train", "pretrain")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,8 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> None:
-    if argv[:1] == ["train"]:  # Its flags are transformers', so it has a parser of its own.
-        train.run(argv[1:])
+    if argv and argv[0] in _TRAINING_COMMANDS:
+        _COMMANDS[argv[0]].run(argv[1:])
         return
     parser = _Parser(prog="isvqa", description="Answer questions about sets of images.")
     parser.add_argument("--version", action="version", version=__version__)
@@ -45,7 +55,7 @@ def _dispatch(argv: list[str]) -> None:
         subparser = subparsers.add_parser(
             name, help=command.__doc__, description=command.__doc__, allow_abbrev=False
         )
-        if command is not train:
+        if name not in _TRAINING_COMMANDS:
             command.add_arguments(subparser)
     if argv and argv[0] in _COMMANDS:
         _require_known_flags(subparsers.choices[argv[0]], argv[1:])

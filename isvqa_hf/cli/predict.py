@@ -15,6 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="give each question another's photos: what is still right was guessed",
     )
+    parser.add_argument(
+        "--zero_features",
+        action="store_true",
+        help="blank every region's features and keep its box",
+    )
     parser.add_argument("--region_store", help="where regions are kept; else the cache")
     parser.add_argument("--per_device_eval_batch_size", type=options.positive, metavar="N")
     options.add_json(parser)
@@ -22,17 +27,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from isvqa_hf.data.annotations import read_examples
-    from isvqa_hf.data.checks import require_photos
     from isvqa_hf.data.dataset import to_dataset
     from isvqa_hf.data.predictions import check_output, write_predictions
     from isvqa_hf.data.splits import swap_image_sets
 
     check_output(args.output)
     examples = read_examples(args.data, args.image_root)
-    require_photos(examples)
     predictor = options.load_predictor(args)
     dataset = to_dataset(swap_image_sets(examples) if args.swap_images else examples)
-    predictions = predictor.predict(dataset, args.region_store, args.per_device_eval_batch_size)
+    predictions = predictor.predict(
+        dataset, args.region_store, args.per_device_eval_batch_size, args.zero_features
+    )
     write_predictions(args.output, predictions)
     if args.json:
         options.print_json({"count": len(predictions), "output": str(args.output)})

@@ -43,6 +43,8 @@ def run(args: argparse.Namespace) -> None:
         options.print_json(asdict(scores))
         return
     print(Summary(scores))
+    for kind, row in scores.per_kind.items():
+        print(f"  {row.accuracy:6.2f}  accuracy on the {row.count:,} {kind}")
     if scores.lp_ignored:
         print(f"LP leaves out {scores.lp_ignored:.1f}% of the answers: new to their question type.")
     print("\naccuracy      LP  questions  type")

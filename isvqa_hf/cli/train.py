@@ -3,12 +3,12 @@
 from isvqa_hf.cli import options
 
 
-def run(argv: list[str]) -> None:
+def run(argv: list[str], command: str = "train") -> None:
     from isvqa_hf.training.parsing import parse_arguments
     from isvqa_hf.training.run import finetune
 
     options.hide_library_progress()
-    data, model, training = parse_arguments(argv)
+    data, model, training = parse_arguments(argv, command)
     summary = finetune(data, model, training)
     if training.should_save:
         if summary:

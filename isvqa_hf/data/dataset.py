@@ -18,6 +18,7 @@ FEATURES = Features(
     consensus=Value("string"),
     accuracy_rule=Value("string"),
     source=Value("string"),
+    answer_type=Value("string"),
 )
 
 

@@ -60,6 +60,7 @@ def _answer_fields(annotation: Record) -> dict[str, Any]:
     return {
         "answers": annotation.texts("answers", inner="answer"),
         "question_type": annotation.optional_text("question_type"),
+        "answer_type": annotation.optional_text("answer_type"),
         "consensus": annotation.optional_text("multiple_choice_answer"),
     }
 

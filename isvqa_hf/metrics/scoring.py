@@ -9,6 +9,7 @@ from isvqa_hf.metrics.accuracy import answer_credit, check_answer_lists, resolve
 from isvqa_hf.metrics.language_prior import lp_score
 from isvqa_hf.metrics.priors import AnswerPriors
 from isvqa_hf.records import Example
+from isvqa_hf.text import asks_for_color, asks_for_count
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Scores:
     lp_ignored: float | None
     guessing_accuracy: float | None
     per_type: dict[str, TypeScores]
+    per_kind: dict[str, TypeScores]  # Count and colour questions, and VQA's answer types.
 
 
 def rule_for(example: Example, rule: str = "auto") -> str:
@@ -58,8 +60,11 @@ def score(
     earned = credits(predictions, examples, rule)
     types = [example.type for example in examples]
     by_type = defaultdict(list)
-    for name, credit in zip(types, earned, strict=True):
+    by_kind = defaultdict(list)
+    for name, example, credit in zip(types, examples, earned, strict=True):
         by_type[name].append(credit)
+        for kind in _kinds(example):
+            by_kind[kind].append(credit)
 
     lp = guessing = None
     if priors is not None and priors.counts:
@@ -78,4 +83,17 @@ def score(
             name: TypeScores(100 * fmean(values), lp_by_type.get(name), len(values))
             for name, values in sorted(by_type.items(), key=lambda item: -len(item[1]))
         },
+        per_kind={
+            kind: TypeScores(100 * fmean(values), None, len(values))
+            for kind, values in sorted(by_kind.items())
+        },
     )
+
+
+def _kinds(example: Example) -> list[str]:
+    kinds = [f"{example.answer_type} answers"] if example.answer_type else []
+    if asks_for_count(example.question):
+        kinds.append("count questions")
+    elif asks_for_color(example.question):
+        kinds.append("color questions")
+    return kinds

@@ -12,10 +12,12 @@ from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import PathLike
 from isvqa_hf.folder import MODEL_TYPE
 from isvqa_hf.modeling.backbones import backbone_class
+from isvqa_hf.modeling.backbones.base import RecurrentBackbone
 from isvqa_hf.modeling.tensor_names import our_name
 from isvqa_hf.pretrained import load_config, load_model
 
 CLASSIFIER = "head.classifier."
+WORDS = "backbone.embeddings.words.weight"
 _POSITIONS = "backbone.embeddings.positions.weight"
 _SHARED_SETTINGS = (
     "vocab_size",
@@ -36,6 +38,7 @@ class Checkpoint:
     weights: dict[str, Tensor]
     answers: list[str] | None = None  # None where the head does not say what its rows mean.
     ignored: list[str] = field(default_factory=list)  # Such as pre-training heads.
+    fixed: Sequence[str] = _SHARED_SETTINGS[:4]  # The settings that its tensors' shapes decide.
 
     @property
     def answer_count(self) -> int:
@@ -138,6 +141,10 @@ def _read_text_encoder(name: str, config: PreTrainedConfig, backbone: str) -> Ch
     if getattr(config, "embedding_size", config.hidden_size) != config.hidden_size:
         raise IsvqaError(f"{name} projects its embeddings. Use an encoder shaped like BERT.")
     settings = {"backbone": backbone, **backbone_class(backbone).preset}
+    if issubclass(backbone_class(backbone), RecurrentBackbone):
+        table = _read_foreign(AutoModel, name, config).weights[WORDS]
+        sizes = dict(zip(("vocab_size", "embedding_size"), table.shape, strict=True))
+        return Checkpoint(name, settings | sizes, {WORDS: table}, fixed=list(sizes))
     if config.model_type == "distilbert":
         settings |= {"intermediate_size": config.hidden_dim, "hidden_act": config.activation}
     checkpoint = _read_foreign(AutoModel, name, config, **settings)
@@ -149,7 +156,11 @@ def _read_text_encoder(name: str, config: PreTrainedConfig, backbone: str) -> Ch
 def _read_ours(name: str, config: PreTrainedConfig, backbone: str) -> Checkpoint:
     weights, ignored = _load(AutoModel, name)
     settings = {key: getattr(config, key) for key in type(config).__annotations__}
-    return Checkpoint(name, settings, weights, ignored=ignored)
+    settings |= {"objectives": [], "object_names": [], "color_names": []}  # Pre-training's alone.
+    checkpoint = Checkpoint(name, settings, weights, ignored=ignored)
+    if config.own_vocabulary:  # It grows with each new table of questions.
+        checkpoint.fixed = [key for key in checkpoint.fixed if key != "vocab_size"]
+    return checkpoint
 
 
 _READERS: dict[str, Callable[[str, PreTrainedConfig, str], Checkpoint]] = {

@@ -1,6 +1,7 @@
 """Everything needed to rebuild a model."""
 
 from collections.abc import Sequence
+from dataclasses import field
 from typing import Any
 
 from transformers import PreTrainedConfig
@@ -9,14 +10,26 @@ from isvqa_hf.errors import IsvqaError
 from isvqa_hf.folder import FORMAT_VERSION, MODEL_TYPE, require_known_version
 from isvqa_hf.limits import MAX_IMAGES_PER_SET
 
-_CHOICES = {"pooling": ("token", "mean"), "answer_head": ("mlp", "linear", "norm")}
+CHOICES = {
+    "pooling": ("token", "mean"),
+    "answer_head": ("mlp", "linear", "norm"),
+    "score_fusion": ("mul", "add", "concat"),
+    "score_reference": ("mismatched", "blind"),
+    "scrubbing_form": ("ce", "bce"),
+    "count_aware_placement": ("after", "before"),
+    "objectives": ("masked_words", "masked_regions", "matching"),
+}
 
 
 class IsvqaConfig(PreTrainedConfig):
     """Settings of `IsvqaForQuestionAnswering`. The answers are `id2label`, as in any classifier.
 
+    docs/methods.md explains the settings of the losses, of counting and of pre-training.
+
     Args:
         backbone: A name in `BACKBONES`.
+        embedding_size: The width of a recurrent backbone's word vectors; else `hidden_size`.
+        own_vocabulary: Whether the tokens are the training questions' words, learnt from scratch.
         language_layers: Layers that see only words. For VisualBERT, all of its joint layers.
         region_layers: LXMERT layers that see only regions, and so run once per set.
         cross_layers: LXMERT layers in which words and regions read each other.
@@ -24,6 +37,8 @@ class IsvqaConfig(PreTrainedConfig):
         answer_head: `"mlp"` is LXMERT's two-layer head, `"linear"` is VisualBERT's, and `"norm"`
             is a linear head after a layer norm.
         label_smoothing: Share of each target that is spread evenly over all answers.
+        losses: Names in `LOSSES`.
+        object_names, color_names: The classes that `masked_regions` tells apart.
     """
 
     model_type = MODEL_TYPE
@@ -32,6 +47,8 @@ class IsvqaConfig(PreTrainedConfig):
     backbone: str = "lxmert"
 
     vocab_size: int = 30522
+    embedding_size: int | None = None
+    own_vocabulary: bool = False
     max_position_embeddings: int = 512
     region_feature_size: int = 2048
     max_views: int = MAX_IMAGES_PER_SET
@@ -53,12 +70,47 @@ class IsvqaConfig(PreTrainedConfig):
     answer_dropout_prob: float = 0.0
     label_smoothing: float = 0.0
 
+    losses: list[str] = field(default_factory=list)
+    score_fusion: str = "mul"
+    score_reference: str = "mismatched"
+    score_weight: float = 1.0
+    score_margin: float = 0.2
+    scrubbing_form: str = "ce"
+    scrubbing_weight: float = 0.1
+    count_regression_weight: float = 0.1
+    mixin_entropy_weight: float = 0.36
+
+    count_aware: bool = False
+    count_aware_placement: str = "after"
+    count_across_views: bool = False
+    count_hidden_size: int = 64
+    max_count_regions: int = 32
+
+    objectives: list[str] = field(default_factory=list)
+    mask_token_id: int | None = None
+    object_names: list[str] = field(default_factory=list)
+    color_names: list[str] = field(default_factory=list)
+
     def __post_init__(self, **kwargs: Any) -> None:
         require_known_version(self.format_version, FORMAT_VERSION, "This model")
-        for name, choices in _CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise IsvqaError(f"{name} is {getattr(self, name)!r}. Use: {', '.join(choices)}.")
+        for name in ("losses", "objectives"):
+            if isinstance(value := getattr(self, name), str):
+                raise IsvqaError(f"{name} is {value!r}. Give a list, such as [{value!r}].")
+        for name, choices in CHOICES.items():
+            for value in self.objectives if name == "objectives" else [getattr(self, name)]:
+                if value not in choices:
+                    raise IsvqaError(f"{name} is {value!r}. Use: {', '.join(choices)}.")
         super().__post_init__(**kwargs)
+
+    @property
+    def methods(self) -> list[str]:
+        """Everything that is switched on, by name."""
+        counting = [name for name in ("count_aware", "count_across_views") if getattr(self, name)]
+        return [*self.losses, *counting, *self.objectives]
+
+    @property
+    def word_size(self) -> int:
+        return self.embedding_size or self.hidden_size
 
     @property
     def answers(self) -> list[str]:

@@ -28,12 +28,20 @@ class AnswerHead(nn.Module):
             return self.classifier(self.dropout(self.transform(joint)))
 
 
+def answer_targets(labels: Tensor) -> Tensor:
+    """Soft scores rescaled to sum to one. A row of zeros stays so."""
+    totals = labels.float().sum(-1, keepdim=True)
+    return labels / totals.where(totals > 0, 1.0)
+
+
+def mean_over(values: Tensor, counted: Tensor) -> Tensor:
+    """Zero where nothing counts, yet in the graph: processes wait for every gradient."""
+    return values.where(counted, 0.0).sum() / counted.sum().clamp(min=1)
+
+
 def answer_loss(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
-    """Cross-entropy against soft scores rescaled to sum to one. A row of zeros adds nothing."""
-    totals = labels.float().sum(-1)
-    answerable = totals > 0
-    targets = labels / totals.where(answerable, 1.0).unsqueeze(-1)
+    """Cross-entropy against `answer_targets`. A question with no known answer adds nothing."""
     losses = functional.cross_entropy(
-        logits.float(), targets, reduction="none", label_smoothing=smoothing
+        logits.float(), answer_targets(labels), reduction="none", label_smoothing=smoothing
     )
-    return (losses * answerable).sum() / answerable.sum().clamp(min=1)
+    return mean_over(losses, labels.sum(-1) > 0)

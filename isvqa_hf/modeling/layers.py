@@ -1,5 +1,7 @@
 """BERT's building blocks, on `scaled_dot_product_attention`."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -34,12 +36,34 @@ class Dropout(nn.Dropout):
         return (input * keep).div_(1 - self.p)
 
 
-class ZeroEmbedding(nn.Embedding):
+class OwnStart(nn.Module):
+    """A module whose first weights come from its `reset_parameters`, not from BERT's rule."""
+
+    reset_parameters: Callable[[], None]
+
+
+class ZeroEmbedding(nn.Embedding, OwnStart):
     """An embedding that starts at zero, so adding it leaves a pretrained model as it was."""
 
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.weight)
 
-class ZeroLinear(nn.Linear):
+
+class ZeroLinear(nn.Linear, OwnStart):
     """A projection that starts at zero, for the same reason."""
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+
+
+class Dense(nn.Linear, OwnStart):
+    """A layer outside a transformer. With no norm after it, its start has to suit its size."""
+
+    def reset_parameters(self) -> None:
+        nn.init.xavier_uniform_(self.weight)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
 
 
 class WordEmbeddings(nn.Module):

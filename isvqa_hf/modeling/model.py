@@ -2,22 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from transformers import AutoModel, AutoModelForVisualQuestionAnswering, PreTrainedModel
-from transformers import initialization as init
 from transformers.utils import ModelOutput
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import PathLike
 from isvqa_hf.modeling.backbones import backbone_class
-from isvqa_hf.modeling.backbones.base import EncodedSets, Questions, Visuals
-from isvqa_hf.modeling.checkpoints import read_checkpoint
+from isvqa_hf.modeling.backbones.base import BackboneOutput
+from isvqa_hf.modeling.checkpoints import Checkpoint, read_checkpoint
 from isvqa_hf.modeling.config import IsvqaConfig
+from isvqa_hf.modeling.counting.regions import CountAwareFeatures
 from isvqa_hf.modeling.heads import AnswerHead, answer_loss
-from isvqa_hf.modeling.layers import ZeroEmbedding, ZeroLinear
+from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
+from isvqa_hf.modeling.layers import OwnStart
+from isvqa_hf.modeling.losses import loss_class
+from isvqa_hf.modeling.losses.base import LossContext
+from isvqa_hf.modeling.recurrent import running_statistics
 from isvqa_hf.modeling.warm_start import LoadingReport, adapt_config, load_weights
 
 
@@ -25,6 +30,7 @@ from isvqa_hf.modeling.warm_start import LoadingReport, adapt_config, load_weigh
 class IsvqaOutput(ModelOutput):
     loss: Tensor | None = None
     logits: Tensor | None = None  # [questions, answers]
+    loss_terms: dict[str, Tensor] | None = None  # In training: what `loss` is the sum of.
 
 
 class IsvqaForQuestionAnswering(PreTrainedModel):
@@ -33,6 +39,7 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
     config: IsvqaConfig
     base_model_prefix = "backbone"
     supports_gradient_checkpointing = True
+    accepts_loss_kwargs = False  # Or the Trainer would take the loss for one it need not divide.
     _supports_sdpa = True
 
     loading_report: LoadingReport | None = None
@@ -40,9 +47,27 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
 
     def __init__(self, config: IsvqaConfig) -> None:
         super().__init__(config)
+        require_working_methods(config)
         self.backbone = backbone_class(config.backbone)(config)
         self.head = AnswerHead(config, self.backbone.width)
+        # None where count-aware features go in front of the backbone's work on a set.
+        width = self.backbone.region_width if config.count_aware_placement == "after" else None
+        self._counts_first = config.count_aware and width is None
+        self.count_aware = None
+        if config.count_aware:
+            self.count_aware = CountAwareFeatures(config, width or config.region_feature_size)
+        self._add_training_heads()
         self.post_init()
+
+    def _add_training_heads(self) -> None:
+        self.losses = nn.ModuleDict(
+            {name: loss_class(name)(self.config, self.backbone) for name in self.config.losses}
+        )
+
+    @property
+    def batch_fields(self) -> list[str]:
+        """What a training batch must hold for the losses, beyond the inputs of `forward`."""
+        return [field for name in self.losses for field in loss_class(name).batch_fields]
 
     @classmethod
     def from_backbone(
@@ -65,6 +90,12 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
             **settings: Changes to the `IsvqaConfig`.
         """
         checkpoint = read_checkpoint(name_or_path, backbone, answer_list)
+        return cls.from_checkpoint(checkpoint, answers, settings)
+
+    @classmethod
+    def from_checkpoint(
+        cls, checkpoint: Checkpoint, answers: Sequence[str] | None, settings: dict[str, Any]
+    ) -> Self:
         model = cls(adapt_config(checkpoint, answers, settings))
         model.loading_report = load_weights(model, checkpoint)
         return model.eval()
@@ -81,6 +112,7 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
         view_counts: Tensor | None = None,
         set_index: Tensor | None = None,
         labels: Tensor | None = None,
+        **loss_inputs: Tensor,
     ) -> IsvqaOutput:
         """
         Args:
@@ -92,15 +124,38 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
             view_counts: [sets], camera slots. Needed only where a set lacks its last camera.
             set_index: [questions], the set that each asks about. Optional when one to one.
             labels: [questions, answers], soft scores.
+            **loss_inputs: The `batch_fields`, which only training reads.
         """
+        if unknown := loss_inputs.keys() - set(self.batch_fields):
+            raise IsvqaError(f"The model has no use for {min(unknown)}. Leave that input out.")
         encoded = self.encode_sets(
             region_features, region_boxes, region_mask, region_views, view_counts
         )
-        logits = self.answer(encoded, input_ids, attention_mask, set_index)
+        questions = _questions(input_ids, attention_mask, encoded, set_index)
+        output = self._read(encoded, set_index, questions)
+        logits = self.head(output.joint)
         if labels is None:
             return IsvqaOutput(logits=logits)
-        smoothing = self.config.label_smoothing if self.training else 0.0
-        return IsvqaOutput(loss=answer_loss(logits, labels, smoothing), logits=logits)
+        if not self.training:
+            return IsvqaOutput(loss=answer_loss(logits, labels), logits=logits)
+
+        if missing := set(self.batch_fields) - loss_inputs.keys():
+            raise IsvqaError(f"Training needs {min(missing)} in each batch. IsvqaTrainer adds it.")
+        one_to_one = torch.arange(len(labels), device=labels.device)
+        context = LossContext(
+            visuals=encoded.visuals,
+            questions=questions,
+            set_index=one_to_one if set_index is None else set_index,
+            labels=labels,
+            inputs=loss_inputs,
+            output=output,
+            logits=logits,
+            smoothing=self.config.label_smoothing,
+            head=self.head,
+            rerun=partial(self._rerun, encoded),
+        )
+        terms = self._loss_terms(context)
+        return IsvqaOutput(torch.stack(list(terms.values())).sum(), logits, terms)
 
     def encode_sets(
         self,
@@ -111,7 +166,8 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
         view_counts: Tensor | None = None,
     ) -> EncodedSets:
         """The first half of `forward`: all the work that needs no question."""
-        if region_features.shape[-1] != self.config.region_feature_size:
+        is_foreign = region_features.shape[-1] != self.config.region_feature_size
+        if is_foreign and self.backbone.reads_images:
             raise IsvqaError(
                 f"region_features are {region_features.shape[-1]} wide and the model takes "
                 f"{self.config.region_feature_size}. Use the extractor it was trained with."
@@ -125,7 +181,7 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
             for values in (region_features, region_boxes)
         )
         counts = views.amax(1) + 1 if view_counts is None else view_counts
-        return self.backbone.encode_sets(Visuals(features, boxes, mask, views, counts))
+        return self._encode(Visuals(features, boxes, mask, views, counts))
 
     def answer(
         self,
@@ -135,21 +191,79 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
         set_index: Tensor | None = None,
     ) -> Tensor:
         """The second half of `forward`: logits for questions about sets already encoded."""
-        if set_index is None and input_ids.shape[0] != encoded.states.shape[0]:
-            raise IsvqaError(
-                f"Got {len(input_ids)} questions and {len(encoded.states)} image sets. "
-                "Pass set_index to say which set each question asks about."
-            )
-        mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-        return self.head(self.backbone(encoded, set_index, Questions(input_ids, mask.bool())).joint)
+        questions = _questions(input_ids, attention_mask, encoded, set_index)
+        return self.head(self._read(encoded, set_index, questions).joint)
+
+    def _encode(self, visuals: Visuals) -> EncodedSets:
+        if self._counts_first:
+            return EncodedSets(visuals.features, visuals.mask, visuals)
+        return self.backbone.encode_sets(visuals)
+
+    def _read(
+        self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
+    ) -> BackboneOutput:
+        if self.count_aware is None:
+            return self.backbone(encoded, set_index, questions)
+        words = self.get_input_embeddings()(questions.input_ids)
+        states = self.count_aware(encoded.states, encoded.visuals, set_index, words, questions.mask)
+        visuals = encoded.visuals.per_question(set_index)
+        if self._counts_first:
+            encoded = self.backbone.encode_sets(visuals._replace(features=states))
+        else:
+            encoded = EncodedSets(states, visuals.mask, visuals)
+        return self.backbone(encoded, None, questions)
+
+    def _rerun(
+        self,
+        encoded: EncodedSets,
+        visuals: Visuals | None,
+        set_index: Tensor | None,
+        questions: Questions,
+    ) -> Tensor:
+        with running_statistics(self.backbone):
+            sets = encoded if visuals is None else self._encode(visuals)
+            return self._read(sets, set_index, questions).joint
+
+    def _loss_terms(self, context: LossContext) -> dict[str, Tensor]:
+        terms = {}
+        if not any(loss_class(name).replaces_answer_loss for name in self.losses):
+            terms["answer"] = context.answer_loss(context.logits)
+        for loss in self.losses.values():
+            terms |= loss(context)
+        return terms
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.backbone.embeddings.words
 
     def _init_weights(self, module: nn.Module) -> None:
-        super()._init_weights(module)
-        if isinstance(module, ZeroEmbedding | ZeroLinear):
-            init.zeros_(module.weight)
+        if isinstance(module, OwnStart | nn.RNNBase | nn.RNNCellBase):
+            module.reset_parameters()
+        else:
+            super()._init_weights(module)
+
+
+def _questions(
+    input_ids: Tensor, mask: Tensor | None, encoded: EncodedSets, set_index: Tensor | None
+) -> Questions:
+    if set_index is None and input_ids.shape[0] != encoded.states.shape[0]:
+        raise IsvqaError(
+            f"Got {len(input_ids)} questions and {len(encoded.states)} image sets. "
+            "Pass set_index to say which set each question asks about."
+        )
+    return Questions(input_ids, (torch.ones_like(input_ids) if mask is None else mask).bool())
+
+
+def require_working_methods(config: IsvqaConfig) -> None:
+    backbone = backbone_class(config.backbone)
+    visual = [name for name in config.losses if loss_class(name).needs_images]
+    visual += [name for name in ("count_across_views", "count_aware") if getattr(config, name)]
+    if visual and not backbone.reads_images:
+        raise IsvqaError(
+            f"{visual[0]} works on images, and {config.backbone} sees none. "
+            "Leave it out, or choose another --backbone."
+        )
+    if config.count_across_views and not (config.count_aware or backbone.counts):
+        raise IsvqaError("count_across_views needs count_aware, or the counter backbone. Add one.")
 
 
 for auto_class in (AutoModel, AutoModelForVisualQuestionAnswering):

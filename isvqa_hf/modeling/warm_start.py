@@ -10,13 +10,11 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from isvqa_hf.errors import IsvqaError, did_you_mean
-from isvqa_hf.modeling.checkpoints import CLASSIFIER, Checkpoint
+from isvqa_hf.modeling.checkpoints import CLASSIFIER, WORDS, Checkpoint
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.text import answer_key
 
 logger = logging.getLogger(__name__)
-
-_FIXED_BY_WEIGHTS = ("vocab_size", "hidden_size", "num_attention_heads", "intermediate_size")
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,11 @@ class LoadingReport:
     unused: list[str]
     carried_answers: int
     answer_count: int
+
+    @property
+    def learnt_beyond_words(self) -> bool:
+        """False where only a word table was loaded, and every layer is new."""
+        return self.loaded != [WORDS]
 
     def __str__(self) -> str:
         return (
@@ -48,7 +51,7 @@ def adapt_config(
         if key not in IsvqaConfig.__annotations__:
             hint = did_you_mean(key, IsvqaConfig.__annotations__)
             raise IsvqaError(f"IsvqaConfig has no setting {key}.{hint}")
-        if key in _FIXED_BY_WEIGHTS and value != checkpoint.settings[key]:
+        if key in checkpoint.fixed and value != checkpoint.settings[key]:
             raise IsvqaError(
                 f"{checkpoint.name} has {key} {checkpoint.settings[key]}, not {value}. Leave the "
                 "setting out, or start without pretrained weights (--text_encoder none)."
@@ -64,11 +67,17 @@ def adapt_config(
 @torch.no_grad()
 def load_weights(model: PreTrainedModel, checkpoint: Checkpoint) -> LoadingReport:
     ours = model.state_dict()
+    # The losses' heads have a row for each answer too, and are quickly learnt again.
+    by_answer = (
+        (CLASSIFIER,) if model.config.answers == checkpoint.answers else (CLASSIFIER, "losses.")
+    )
     fitting = {
         name: tensor
         for name, tensor in checkpoint.weights.items()
-        if name in ours and tensor.shape == ours[name].shape and not name.startswith(CLASSIFIER)
+        if name in ours and tensor.shape == ours[name].shape and not name.startswith(by_answer)
     }
+    if len(known := checkpoint.weights[WORDS]) < len(ours[WORDS]):
+        fitting[WORDS] = torch.cat([known, ours[WORDS][len(known) :]])
     rows = _answer_rows(model.config.answers, checkpoint)
     if rows and (classifier := _carry_rows(ours, checkpoint.weights, rows)):
         fitting |= classifier

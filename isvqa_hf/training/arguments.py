@@ -1,10 +1,9 @@
-"""Every setting of a fine-tuning run. The defaults are the recipe for a laptop."""
+"""The settings of a run's data and training. The defaults are the recipe for a laptop."""
 
 import logging
 import math
 import os
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from transformers import TrainingArguments
@@ -14,30 +13,13 @@ from isvqa_hf import hardware
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.inference import BATCH_SIZE
 from isvqa_hf.metrics import ACCURACY_RULES
-from isvqa_hf.modeling.backbones import BACKBONES
+from isvqa_hf.modeling.backbones import backbone_class
 from isvqa_hf.modeling.config import IsvqaConfig
-from isvqa_hf.vision.extractors import EXTRACTORS
+from isvqa_hf.training.flags import flag, require_at_least, require_shares
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _FEWEST_STEPS = 400
-
-
-def _flag(default: Any, help: str, **options: Any) -> Any:
-    return field(default=default, metadata={"help": help, **options})
-
-
-def _require_at_least(arguments: object, **minimums: float) -> None:
-    for name, minimum in minimums.items():
-        if (value := getattr(arguments, name)) is not None and not value >= minimum:
-            raise IsvqaError(f"--{name} is {value}. Give {minimum} or more.")
-
-
-def _require_shares(arguments: object, *names: str) -> None:
-    for name in names:
-        if (value := getattr(arguments, name)) is not None and not 0 <= value < 1:
-            raise IsvqaError(f"--{name} is {value}. Give a share from 0 to below 1, such as 0.1.")
 
 
 @dataclass
@@ -47,102 +29,51 @@ class DataArguments:
     train_file: list[str] = field(
         metadata={"help": "A CSV table, ISVQA JSON, or VQA's questions and annotations files."}
     )
-    validation_file: list[str] | None = _flag(None, "Without it, image sets are held out.")
-    validation_fraction: float = _flag(0.05, "The share to hold out; 0 turns validation off.")
-    image_root: str | None = _flag(None, "Where photo paths start; else the data file's folder.")
-    region_store: str | None = _flag(None, "Where regions are kept; else the Hugging Face cache.")
-    max_answers: int = _flag(3000, "The model chooses among this many commonest training answers.")
-    min_answer_count: int | None = _flag(
+    validation_file: list[str] | None = flag(None, "Without it, image sets are held out.")
+    validation_fraction: float = flag(0.05, "The share to hold out; 0 turns validation off.")
+    image_root: str | None = flag(None, "Where photo paths start; else the data file's folder.")
+    region_store: str | None = flag(None, "Where regions are kept; else the Hugging Face cache.")
+    max_answers: int = flag(3000, "The model chooses among this many commonest training answers.")
+    min_answer_count: int | None = flag(
         None, "Rarer answers are left out; else 2, though the 200 commonest always stay."
     )
 
     def __post_init__(self) -> None:
-        _require_at_least(self, max_answers=2, min_answer_count=1)
-        _require_shares(self, "validation_fraction")
-
-
-@dataclass
-class ModelArguments:
-    """Model"""
-
-    backbone: str | None = _flag(None, "lxmert, unless weights say else.", choices=list(BACKBONES))
-    model_name_or_path: str | None = _flag(None, "Pretrained weights, or one of our model folders.")
-    answer_list: str | None = _flag(None, "A pretrained head's answers: JSON, or one a line.")
-    text_encoder: str = _flag(
-        DEFAULT_TEXT_ENCODER,
-        "The BERT-shaped start of the language layers when there is no --model_name_or_path; "
-        "'none' starts from random weights and the training questions' words.",
-    )
-    tokenizer_name: str | None = _flag(None, "For weights that come without a tokenizer.")
-    extractor: str | None = _flag(None, "grid, unless a model says else.", choices=list(EXTRACTORS))
-    image_encoder: str | None = _flag(None, "The grid's DINOv2 model; else facebook/dinov2-small.")
-    max_question_tokens: int | None = _flag(None, "Longer questions are cut; else 64.")
-    train_word_embeddings: bool = _flag(False, "Also train a pretrained word table.")
-
-    hidden_size: int | None = _flag(None, "Width, with --text_encoder none.")
-    language_layers: int | None = _flag(None, "Layers over words; for VisualBERT, all layers.")
-    region_layers: int | None = _flag(None, "LXMERT's layers over regions.")
-    cross_layers: int | None = _flag(None, "LXMERT's layers over both.")
-    hidden_dropout_prob: float | None = _flag(None, "Dropout within the layers.")
-    answer_dropout_prob: float | None = _flag(None, "Dropout before the answer head's last layer.")
-
-    def __post_init__(self) -> None:
-        _require_at_least(
-            self,
-            max_question_tokens=4,
-            hidden_size=1,
-            language_layers=1,
-            region_layers=0,
-            cross_layers=1,
-        )
-        _require_shares(self, "hidden_dropout_prob", "answer_dropout_prob")
-        if self.answer_list and not self.model_name_or_path:
-            raise IsvqaError(
-                "--answer_list describes pretrained weights: add --model_name_or_path."
-            )
-        if self.image_encoder and self.extractor not in (None, "grid"):
-            raise IsvqaError("--image_encoder is only for --extractor grid. Leave one of them out.")
-
-    @property
-    def config_settings(self) -> dict[str, Any]:
-        """The `IsvqaConfig` settings that the user chose."""
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if value is not None and name != "backbone" and name in IsvqaConfig.__annotations__
-        }
+        require_at_least(self, max_answers=2, min_answer_count=1)
+        require_shares(self, "validation_fraction")
 
 
 @dataclass
 class IsvqaTrainingArguments(TrainingArguments):
     """Training"""
 
-    precision: str = _flag("auto", "auto is bf16 where it is native.", choices=hardware.PRECISIONS)
-    accuracy_rule: str = _flag("auto", "For targets and scores.", choices=ACCURACY_RULES)
-    new_weights_lr_factor: float = _flag(4.0, "How much faster new weights learn than loaded ones.")
-    questions_per_set: int = _flag(
+    precision: str = flag("auto", "auto is bf16 where it is native.", choices=hardware.PRECISIONS)
+    accuracy_rule: str = flag("auto", "For targets and scores.", choices=ACCURACY_RULES)
+    new_weights_lr_factor: float = flag(4.0, "How much faster new weights learn than loaded ones.")
+    questions_per_set: int = flag(
         None, "Questions about one set that are sampled together; 4 with region layers, else 1."
     )
-    weight_averaging: bool = _flag(True, "Validate and keep a running average of the weights.")
-    cpu_threads: int | None = _flag(None, "Threads per process; else one per core.")
+    weight_averaging: bool = flag(True, "Validate and keep a running average of the weights.")
+    cpu_threads: int | None = flag(None, "Threads per process; else one per core.")
 
-    num_train_epochs: float = _flag(None, "Passes over the data; 8, and up to 40 for little data.")
-    per_device_train_batch_size: int = _flag(32, "Questions per training batch.")
-    per_device_eval_batch_size: int = _flag(BATCH_SIZE, "Questions per evaluation batch.")
-    learning_rate: float = _flag(None, "Peak rate; else 1e-4 at width 384, and less if wider.")
-    lr_scheduler_type: SchedulerType | str = _flag("constant_with_warmup", "The rate's course.")
-    warmup_steps: float = _flag(0.1, "Steps, or below 1 a share of all steps.")
-    weight_decay: float = _flag(0.05, "AdamW's, on matrices only.")
-    label_smoothing_factor: float = _flag(0.1, "The share of each target spread over all answers.")
-    eval_strategy: IntervalStrategy | str = _flag("epoch", "When to validate.")
-    save_strategy: str = _flag(None, "no, epoch, steps or best; else at each validation.")
-    save_steps: float = _flag(None, "With --save_strategy steps; else --eval_steps.")
-    save_total_limit: int | None = _flag(1, "Checkpoints to keep; the best always stays.")
-    load_best_model_at_end: bool = _flag(True, "End with the best checkpoint, not the last.")
-    metric_for_best_model: str = _flag("accuracy", "accuracy, lp_score or loss.")
-    logging_steps: float = _flag(100, "Steps between log lines.")
-    logging_nan_inf_filter: bool = _flag(False, "Hide non-finite losses from the log.")
-    remove_unused_columns: bool = _flag(False, "Must stay off: the collator reads other columns.")
+    num_train_epochs: float = flag(None, "Passes over the data; 8, and up to 40 for little data.")
+    per_device_train_batch_size: int = flag(32, "Questions per training batch.")
+    per_device_eval_batch_size: int = flag(BATCH_SIZE, "Questions per evaluation batch.")
+    learning_rate: float = flag(None, "Peak rate; else the backbone's own.")
+    lr_scheduler_type: SchedulerType | str = flag("constant_with_warmup", "The rate's course.")
+    lr_half_life: int | None = flag(None, "On top of that, halve the rate every so many steps.")
+    warmup_steps: float = flag(0.1, "Steps, or below 1 a share of all steps.")
+    weight_decay: float = flag(0.05, "AdamW's, on matrices only.")
+    label_smoothing_factor: float = flag(0.1, "The share of each target spread over all answers.")
+    eval_strategy: IntervalStrategy | str = flag("epoch", "When to validate.")
+    save_strategy: str = flag(None, "no, epoch, steps or best; else at each validation.")
+    save_steps: float = flag(None, "With --save_strategy steps; else --eval_steps.")
+    save_total_limit: int | None = flag(1, "Checkpoints to keep; the best always stays.")
+    load_best_model_at_end: bool = flag(True, "End with the best checkpoint, not the last.")
+    metric_for_best_model: str = flag("accuracy", "accuracy, lp_score or loss.")
+    logging_steps: float = flag(100, "Steps between log lines.")
+    logging_nan_inf_filter: bool = flag(False, "Hide non-finite losses from the log.")
+    remove_unused_columns: bool = flag(False, "Must stay off: the collator reads other columns.")
 
     def __post_init__(self) -> None:
         self._refuse_what_cannot_work()
@@ -167,11 +98,13 @@ class IsvqaTrainingArguments(TrainingArguments):
 
     def fit_defaults(self, questions: int, config: IsvqaConfig) -> None:
         """Fill in the settings that follow the amount of data and the size of the model."""
+        backbone = backbone_class(config.backbone)
         if self.learning_rate is None:
-            self.learning_rate = 1e-4 * (384 / config.hidden_size)
+            self.learning_rate = backbone.default_learning_rate(config)
         if self.questions_per_set is None:
             # Without region layers a set costs little, and varied batches are worth more.
-            self.questions_per_set = 4 if config.region_layers else 1
+            has_region_layers = config.region_layers and "region_layers" in backbone.depth_settings
+            self.questions_per_set = 4 if has_region_layers else 1
         if self.num_train_epochs is None:
             self.num_train_epochs = min(
                 max(math.ceil(_FEWEST_STEPS * self.step_size / questions), 8), 40
@@ -182,10 +115,11 @@ class IsvqaTrainingArguments(TrainingArguments):
         self.load_best_model_at_end = self.eval_on_start = False
 
     def _refuse_what_cannot_work(self) -> None:
-        _require_at_least(
+        require_at_least(
             self,
             questions_per_set=1,
             cpu_threads=1,
+            lr_half_life=1,
             per_device_train_batch_size=1,
             per_device_eval_batch_size=1,
             gradient_accumulation_steps=1,
@@ -195,11 +129,13 @@ class IsvqaTrainingArguments(TrainingArguments):
             weight_decay=0,
             seed=0,
         )
-        _require_shares(self, "label_smoothing_factor")
+        require_shares(self, "label_smoothing_factor")
         if 0 in (self.max_steps, self.num_train_epochs):
             raise IsvqaError("Nothing would be trained. Raise --max_steps or --num_train_epochs.")
         if self.weight_averaging and (self.fsdp or self.deepspeed):
             raise IsvqaError("Sharded weights cannot be averaged. Add --no_weight_averaging.")
+        if self.lr_half_life and self.lr_scheduler_type in ("reduce_lr_on_plateau", "greedy"):
+            raise IsvqaError("--lr_half_life needs a fixed course. Change --lr_scheduler_type.")
         if self.remove_unused_columns:
             raise IsvqaError("--remove_unused_columns would drop the photos. Leave it out.")
         if self.push_to_hub:

@@ -1,158 +1,181 @@
 """The model and processor that a run starts from."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from transformers import BertTokenizer, PreTrainedTokenizerBase
+import torch
+from transformers import PreTrainedTokenizerBase
 
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.files import read_json, read_text
-from isvqa_hf.folder import MODEL_TYPE
 from isvqa_hf.metrics import AnswerPriors
 from isvqa_hf.modeling.backbones import backbone_class
+from isvqa_hf.modeling.backbones.base import RecurrentBackbone
+from isvqa_hf.modeling.checkpoints import read_checkpoint
 from isvqa_hf.modeling.config import IsvqaConfig
-from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
-from isvqa_hf.pretrained import load_config, load_tokenizer
+from isvqa_hf.modeling.losses.score_regularization import ScoreRegularization
+from isvqa_hf.modeling.model import IsvqaForQuestionAnswering, require_working_methods
+from isvqa_hf.modeling.pretraining import IsvqaForPreTraining
+from isvqa_hf.pretrained import load_config
 from isvqa_hf.processing import MAX_QUESTION_TOKENS, IsvqaProcessor
 from isvqa_hf.records import Example
-from isvqa_hf.training.arguments import DataArguments, ModelArguments
-from isvqa_hf.vision.extractors import RegionExtractor, extractor_class
+from isvqa_hf.training import vocabulary
+from isvqa_hf.training.arguments import DataArguments
+from isvqa_hf.training.model_arguments import ModelArguments, PretrainingArguments
+from isvqa_hf.vision.colors import COLOR_NAMES
+from isvqa_hf.vision.extractors import BlankExtractor, RegionExtractor, create_extractor
 
 logger = logging.getLogger(__name__)
 
-# The public VisualBERT checkpoints use BERT's vocabulary and hold no copy of it.
-_BERT_TOKENIZER, _BERT_VOCABULARY_SIZE = "google-bert/bert-base-uncased", 30522
-_SCRATCH_WIDTH, _SCRATCH_HEAD_WIDTH, _SCRATCH_WORDS = 128, 32, 30_000
-_ANSWERS_ALWAYS_KEPT = 200
+_SCRATCH_WIDTH, _SCRATCH_HEAD_WIDTH = 128, 32
+_METHODS = ("losses", "count_aware", "count_across_views")
 
 
-def assemble(
-    args: ModelArguments, data: DataArguments, examples: Sequence[Example]
-) -> tuple[IsvqaForQuestionAnswering, IsvqaProcessor]:
-    """The vocabulary and priors come from `examples`, which must be the training part alone."""
-    priors = AnswerPriors.from_examples(examples)
-    answers = choose_answers(priors, data.max_answers, data.min_answer_count)
+class Assembly:
+    """Settles the methods before any data is read, so that a bad combination is refused at once."""
 
-    earlier = _earlier_processor(args.model_name_or_path)
-    extractor = _extractor(args, earlier)
-    settings = {"region_feature_size": extractor.feature_size, **args.config_settings}
-    source = args.model_name_or_path or (args.text_encoder.lower() != "none" and args.text_encoder)
-    if source:
-        model = IsvqaForQuestionAnswering.from_backbone(
-            source,
-            backbone=args.backbone,
-            answers=answers,
-            answer_list=_read_answer_list(Path(args.answer_list)) if args.answer_list else None,
-            **settings,
+    def __init__(self, args: ModelArguments) -> None:
+        self.args = args
+        self.is_pretraining = isinstance(args, PretrainingArguments)
+        config = load_config(args.model_name_or_path) if args.model_name_or_path else None
+        self.earlier = config if isinstance(config, IsvqaConfig) else None
+        self.backbone = args.backbone or (self.earlier.backbone if self.earlier else "lxmert")
+        self.reads_photos = backbone_class(self.backbone).reads_images
+
+        self.settings = args.config_settings
+        if args.count_across_views and not backbone_class(self.backbone).counts:
+            self.settings.setdefault("count_aware", True)
+        methods = {
+            name: self.settings.get(name, getattr(self.earlier or IsvqaConfig(), name))
+            for name in _METHODS
+        }
+        self.plan = IsvqaConfig(backbone=self.backbone, **methods)
+        require_working_methods(self.plan)
+        for name in args.idle_settings(self.plan):
+            logger.warning("--%s has no effect with this backbone and these methods.", name)
+
+    def build(
+        self, data: DataArguments, examples: Sequence[Example]
+    ) -> tuple[IsvqaForQuestionAnswering, IsvqaProcessor]:
+        """The vocabulary and priors come from `examples`, which must be the training part alone."""
+        args = self.args
+        priors = AnswerPriors.from_examples(examples)
+        answers = vocabulary.choose_answers(priors, data.max_answers, data.min_answer_count)
+        earlier = (
+            IsvqaProcessor.from_pretrained(str(args.model_name_or_path)) if self.earlier else None
         )
-        tokenizer = _pretrained_tokenizer(args.tokenizer_name or source, model.config.vocab_size)
-        model.get_input_embeddings().requires_grad_(args.train_word_embeddings)
-    else:
-        tokenizer = _word_tokenizer([example.question for example in examples])
-        model = _from_scratch(args.backbone or "lxmert", answers, len(tokenizer), settings)
+        extractor = self._extractor(earlier)
+        settings = {"region_feature_size": extractor.feature_size, **self.settings}
+        if "masked_regions" in settings.get("objectives", ()) and extractor.object_names:
+            settings |= {"object_names": extractor.object_names, "color_names": list(COLOR_NAMES)}
 
-    limit = args.max_question_tokens or (
-        earlier.max_question_tokens if earlier else MAX_QUESTION_TOKENS
-    )
-    return model, IsvqaProcessor(
-        tokenizer,
-        extractor,
-        answers,
-        priors,
-        max_question_tokens=min(limit, model.config.max_position_embeddings),
-        append_mask_token=model.backbone.appends_mask_token,
-    )
-
-
-def choose_answers(priors: AnswerPriors, most: int, min_count: int | None) -> list[str]:
-    """An answer seen once is mostly noise, but a small table has little else."""
-    answers = [
-        answer
-        for rank, (answer, count) in enumerate(priors.totals.most_common(most))
-        if count >= (min_count or (1 if rank < _ANSWERS_ALWAYS_KEPT else 2))
-    ]
-    if len(answers) < 2:
-        raise IsvqaError("Training needs at least two different answers to learn. Add more.")
-    return answers
-
-
-def _earlier_processor(name: str | None) -> IsvqaProcessor | None:
-    """The processor of the model to continue from, if that is one of ours."""
-    is_ours = name is not None and load_config(name).model_type == MODEL_TYPE
-    return IsvqaProcessor.from_pretrained(str(name)) if is_ours else None
-
-
-def _extractor(args: ModelArguments, earlier: IsvqaProcessor | None) -> RegionExtractor:
-    if earlier and not (args.extractor or args.image_encoder):
-        return earlier.extractor
-    extractor = extractor_class(args.extractor or "grid").create(args.image_encoder)
-    if earlier and extractor.identity != earlier.extractor.identity:
-        raise IsvqaError(
-            f"{args.model_name_or_path} was trained on another extractor's features. "
-            "Leave out --extractor and --image_encoder to use its own."
+        model, tokenizer = self._model(answers, examples, settings, earlier)
+        if not model.config.own_vocabulary:
+            model.get_input_embeddings().requires_grad_(args.train_word_embeddings)
+            _start_answer_vectors(model, tokenizer)
+        limit = args.max_question_tokens or (
+            earlier.max_question_tokens if earlier else MAX_QUESTION_TOKENS
         )
-    return extractor
-
-
-def _read_answer_list(path: Path) -> list[str]:
-    if path.suffix.lower() != ".json":
-        # A blank line holds a row in ISVQA's lists.
-        return [line.strip() for line in read_text(path).removesuffix("\n").split("\n")]
-    content = read_json(path)
-    if isinstance(content, list):
-        # LXMERT's pre-training list holds records.
-        answers = [item.get("ans", item) if isinstance(item, dict) else item for item in content]
-        if all(isinstance(answer, str) for answer in answers):
-            return answers
-    raise IsvqaError(f"{path}: give a JSON list of the head's answers, in the order of its rows.")
-
-
-def _pretrained_tokenizer(name: str, vocab_size: int) -> PreTrainedTokenizerBase:
-    tokenizer = load_tokenizer(name)
-    # Without its files a tokenizer still loads, and reads every word as unknown.
-    is_empty = len(tokenizer) <= len(tokenizer.all_special_ids)
-    if is_empty and vocab_size == _BERT_VOCABULARY_SIZE and name != _BERT_TOKENIZER:
-        logger.info("%s has no tokenizer. Using %s's.", name, _BERT_TOKENIZER)
-        return _pretrained_tokenizer(_BERT_TOKENIZER, vocab_size)
-    if is_empty or len(tokenizer) > vocab_size:
-        raise IsvqaError(
-            f"{name} has no tokenizer for the model's {vocab_size:,} tokens. "
-            "Name one with --tokenizer_name."
+        return model, IsvqaProcessor(
+            tokenizer,
+            extractor,
+            answers,
+            priors,
+            max_question_tokens=min(limit, model.config.max_position_embeddings),
+            append_mask_token=model.backbone.appends_mask_token,
         )
-    return tokenizer
 
-
-def _word_tokenizer(questions: Sequence[str]) -> PreTrainedTokenizerBase:
-    """BERT's way of splitting text, over the commonest whole words of the training questions."""
-    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "?"]
-    splitter = BertTokenizer().backend_tokenizer
-    counts = Counter(
-        word
-        for question in questions
-        for word, _ in splitter.pre_tokenizer.pre_tokenize_str(
-            splitter.normalizer.normalize_str(question)
+    def _model(
+        self,
+        answers: list[str],
+        examples: Sequence[Example],
+        settings: dict[str, Any],
+        earlier: IsvqaProcessor | None,
+    ) -> tuple[IsvqaForQuestionAnswering, PreTrainedTokenizerBase]:
+        args = self.args
+        model_class = IsvqaForPreTraining if self.is_pretraining else IsvqaForQuestionAnswering
+        source = args.model_name_or_path or (
+            args.text_encoder.lower() != "none" and args.text_encoder
         )
-    )
-    tokens = dict.fromkeys(special + [word for word, _ in counts.most_common(_SCRATCH_WORDS)])
-    return BertTokenizer(vocab={token: index for index, token in enumerate(tokens)})
+        checkpoint = None
+        if source:
+            old_answers = args.answer_list and vocabulary.read_answer_list(Path(args.answer_list))
+            checkpoint = read_checkpoint(source, args.backbone, old_answers or None)
+
+        if checkpoint is None or checkpoint.settings.get("own_vocabulary"):
+            questions = [example.question for example in examples]
+            tokenizer = vocabulary.word_tokenizer(questions, earlier.tokenizer if earlier else None)
+            settings |= {"vocab_size": len(tokenizer), "own_vocabulary": True}
+        else:
+            name = args.tokenizer_name or checkpoint.name
+            tokenizer = vocabulary.pretrained_tokenizer(name, checkpoint.settings["vocab_size"])
+        settings["mask_token_id"] = tokenizer.mask_token_id
+
+        if checkpoint is None:
+            return model_class(_scratch_config(self.backbone, answers, settings)), tokenizer
+        return model_class.from_checkpoint(checkpoint, answers, settings), tokenizer
+
+    def _extractor(self, earlier: IsvqaProcessor | None) -> RegionExtractor:
+        args = self.args
+        if not self.reads_photos:
+            return BlankExtractor()
+        if args.extractor == BlankExtractor.name:
+            raise IsvqaError(f"{self.backbone} needs regions. Choose another --extractor.")
+        if earlier and not (args.extractor or args.image_encoder or args.detector):
+            extractor = earlier.extractor
+        else:
+            name = args.extractor or self._default_extractor()
+            extractor = create_extractor(name, args.image_encoder, args.detector)
+        if earlier and extractor.identity != earlier.extractor.identity:
+            raise IsvqaError(
+                f"{args.model_name_or_path} was trained on another extractor's features. "
+                "Leave out --extractor, --image_encoder and --detector to use its own."
+            )
+        if "scrubbing" in self.plan.losses and not extractor.object_names:
+            raise IsvqaError(
+                f"scrubbing needs labelled regions, and the {extractor.name} extractor has none. "
+                "Train with --extractor detector, or leave it out of --losses."
+            )
+        return extractor
+
+    def _default_extractor(self) -> str:
+        args, plan = self.args, self.plan
+        needs_labels = "scrubbing" in plan.losses or self.is_pretraining
+        needs_boxes = plan.count_aware or backbone_class(self.backbone).counts
+        if args.detector or needs_labels or needs_boxes:
+            return "grid+detector" if args.image_encoder else "detector"
+        return "grid"
 
 
-def _from_scratch(
-    backbone: str, answers: Sequence[str], vocab_size: int, settings: dict[str, Any]
-) -> IsvqaForQuestionAnswering:
-    width = settings.get("hidden_size", _SCRATCH_WIDTH)
-    if width % _SCRATCH_HEAD_WIDTH:
-        raise IsvqaError(f"--hidden_size is {width}. Give a multiple of {_SCRATCH_HEAD_WIDTH}.")
-    sizes = {
-        "vocab_size": vocab_size,
-        "hidden_size": width,
-        "num_attention_heads": width // _SCRATCH_HEAD_WIDTH,
-        "intermediate_size": 2 * width,
-        "initializer_range": 0.55 / width**0.5,  # BERT's 0.02 at its width of 768.
-    }
-    config = IsvqaConfig(backbone=backbone, **backbone_class(backbone).preset | sizes | settings)
+def _scratch_config(backbone: str, answers: Sequence[str], settings: dict[str, Any]) -> IsvqaConfig:
+    kind = backbone_class(backbone)
+    settings = {"hidden_size": _SCRATCH_WIDTH} | kind.preset | settings
+    width = settings["hidden_size"]
+    if not issubclass(kind, RecurrentBackbone):
+        if width % _SCRATCH_HEAD_WIDTH:
+            raise IsvqaError(f"--hidden_size is {width}. Give a multiple of {_SCRATCH_HEAD_WIDTH}.")
+        settings |= {
+            "num_attention_heads": width // _SCRATCH_HEAD_WIDTH,
+            "intermediate_size": 2 * width,
+        }
+    # BERT's 0.02 at its width of 768.
+    config = IsvqaConfig(backbone=backbone, initializer_range=0.55 / width**0.5, **settings)
     config.set_answers(answers)
-    return IsvqaForQuestionAnswering(config)
+    return config
+
+
+@torch.no_grad()
+def _start_answer_vectors(
+    model: IsvqaForQuestionAnswering, tokenizer: PreTrainedTokenizerBase
+) -> None:
+    """Score regularization embeds an answer as the mean of its tokens' pretrained vectors."""
+    table = model.get_input_embeddings().weight
+    loaded = model.loading_report.loaded if model.loading_report else []
+    for name, loss in model.named_modules():
+        if isinstance(loss, ScoreRegularization) and f"{name}.answer_vectors.weight" not in loaded:
+            texts = [answer.replace("_", " ") for answer in model.config.answers]
+            tokens = tokenizer(texts, add_special_tokens=False)["input_ids"]
+            for vector, ids in zip(loss.answer_vectors.weight, tokens, strict=True):
+                if ids:
+                    vector.copy_(table[ids].mean(0))

@@ -30,7 +30,11 @@ class WeightAveraging(TrainerCallback):
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        self._parameters = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
+        self._parameters: dict[str, Tensor] = {
+            n: p for n, p in self.model.named_parameters() if p.requires_grad
+        }
+        # Batch norm's statistics belong to the weights that they were measured with.
+        self._parameters |= {n: b for n, b in self.model.named_buffers() if b.is_floating_point()}
         self._aside = {name: p.detach().clone() for name, p in self._parameters.items()}
         if state.global_step:
             path = Path(str(self.resume_from), _OWN_WEIGHTS_FILE)

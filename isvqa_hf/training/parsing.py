@@ -10,29 +10,36 @@ from transformers import HfArgumentParser
 
 from isvqa_hf.errors import IsvqaError, did_you_mean
 from isvqa_hf.files import read_text
-from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments, ModelArguments
+from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
+from isvqa_hf.training.model_arguments import ModelArguments, PretrainingArguments
+
+_COMMANDS = {
+    "train": ("Fine-tune", ModelArguments),
+    "pretrain": ("Pre-train", PretrainingArguments),
+}
 
 
 class _Parser(HfArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise IsvqaError(f"{message[0].upper()}{message[1:]}. See `isvqa train --help`.")
+        raise IsvqaError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
     def require_known(self, flag: str, place: str = "") -> None:
         if flag not in self._option_string_actions:
             spellings = [known for known in self._option_string_actions if "-" not in known[2:]]
-            hint = did_you_mean(flag, spellings) or " See `isvqa train --help`."
+            hint = did_you_mean(flag, spellings) or f" See `{self.prog} --help`."
             raise IsvqaError(f"{place}There is no setting {flag}.{hint}")
 
 
 def parse_arguments(
-    argv: Sequence[str],
+    argv: Sequence[str], command: str = "train"
 ) -> tuple[DataArguments, ModelArguments, IsvqaTrainingArguments]:
-    groups: Any = (DataArguments, ModelArguments, IsvqaTrainingArguments)
+    verb, model_arguments = _COMMANDS[command]
+    groups: Any = (DataArguments, model_arguments, IsvqaTrainingArguments)
     parser = _Parser(
         groups,
-        prog="isvqa train",
+        prog=f"isvqa {command}",
         usage="%(prog)s [RECIPE.yaml] --train_file T [--validation_file V] --output_dir D [...]",
-        description="Fine-tune a model. A recipe's keys are these flags; flags win over it.",
+        description=f"{verb} a model. A recipe's keys are these flags; flags win over it.",
         allow_abbrev=False,
     )
     flags = list(argv)

@@ -18,9 +18,11 @@ from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import require_writable, write_json
 from isvqa_hf.hub import write_model_card
 from isvqa_hf.metrics.summary import Summary
+from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.records import Example
-from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments, ModelArguments
-from isvqa_hf.training.assembly import assemble
+from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
+from isvqa_hf.training.assembly import Assembly
+from isvqa_hf.training.model_arguments import ModelArguments
 from isvqa_hf.training.trainer import IsvqaTrainer
 from isvqa_hf.vision.photos import photo_keys
 from isvqa_hf.vision.store import RegionStore
@@ -35,10 +37,12 @@ def finetune(
     output = Path(str(args.output_dir))
     check_output_dir(output, args.resume_from_checkpoint)
     hardware.set_cpu_threads(args.cpu_threads)
-    training, validation = _read_splits(data, args.order_seed)
+    assembly = Assembly(model_args)
+    training, validation = _read_splits(data, args.order_seed, assembly.reads_photos)
+    _require_work_for_methods(assembly.plan, training)
 
     set_seed(args.seed)
-    model, processor = assemble(model_args, data, training)
+    model, processor = assembly.build(data, training)
     processor.extractor.to(args.device)
     with args.main_process_first():
         store = RegionStore.for_extractor(processor.extractor, data.region_store)
@@ -71,13 +75,19 @@ def finetune(
             summary = Summary(trainer.score(eval_dataset), swapped.accuracy if swapped else None)
 
     if args.should_save:
-        write_model_card(output, model.config.backbone, processor.extractor.name, summary)
+        write_model_card(
+            output, model.config.backbone, model.config.methods, processor.extractor.name, summary
+        )
         history = [
             {name: value for name, value in entry.items() if value == value}  # NaN is not JSON.
             for entry in trainer.state.log_history
             if "eval_accuracy" in entry
         ]
-        results = {"validation": summary and summary.as_dict(), "history": history}
+        results = {
+            "validation": summary and summary.as_dict(),
+            "history": history,
+            "applied_to": trainer.applied_to,
+        }
         write_json(output / layout.RESULTS_FILE, results)
     return summary
 
@@ -100,14 +110,27 @@ def check_output_dir(output: Path, checkpoint: str | None = None) -> None:
         )
 
 
-def _read_splits(data: DataArguments, seed: int) -> tuple[list[Example], list[Example]]:
+def _require_work_for_methods(plan: IsvqaConfig, examples: list[Example]) -> None:
+    if plan.count_across_views and all(sum(map(bool, e.images)) == 1 for e in examples):
+        raise IsvqaError(
+            "--count_across_views would sit idle: every set has one image. "
+            "Use --count_aware, or the counter backbone, without it."
+        )
+
+
+def _read_splits(
+    data: DataArguments, seed: int, reads_photos: bool
+) -> tuple[list[Example], list[Example]]:
     training = read_examples(data.train_file, data.image_root)
     require_answers(training)
     validation = []
     if data.validation_file:
         validation = read_examples(data.validation_file, data.image_root)
         require_answers(validation)
-    keys = photo_keys(require_photos(training + validation))
+    if reads_photos:
+        keys = photo_keys(require_photos(training + validation))
+    else:
+        keys = {path: path for example in training + validation for path in example.images if path}
 
     if not validation and data.validation_fraction:
         return hold_out(training, keys, data.validation_fraction, seed)
@@ -115,7 +138,7 @@ def _read_splits(data: DataArguments, seed: int) -> tuple[list[Example], list[Ex
         {keys[path] for example in part for path in example.images if path}
         for part in (training, validation)
     )
-    if shared := seen & tested:
+    if reads_photos and (shared := seen & tested):
         logger.warning(
             "%d of %d validation photos are training photos too, which inflates the scores.",
             len(shared),

@@ -9,14 +9,16 @@ import numpy as np
 import torch
 from datasets import Dataset
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer import TRAINING_ARGS_NAME
 from transformers.trainer_utils import EvalLoopOutput
 
-from isvqa_hf.batching import SetGroupedSampler, set_order
+from isvqa_hf.batching import SetCollator, SetGroupedSampler, rows_by_set, set_order
 from isvqa_hf.data.dataset import to_examples
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.loss_inputs import LossCollator
 from isvqa_hf.metrics import Scores, score
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
 from isvqa_hf.processing import IsvqaProcessor
@@ -57,6 +59,49 @@ class IsvqaTrainer(Trainer):
         self._averaging = WeightAveraging(self.model)
         if args.weight_averaging:
             self.add_callback(self._averaging)
+        self._term_history: list[dict[str, Tensor]] = []
+        self.applied_to: dict[str, float] = {}
+        """For a loss input that fits only some training questions, their percentage."""
+        if train_dataset is not None:
+            self._require_other_sets(train_dataset)
+            self._add_loss_inputs(train_dataset)
+
+    def _require_other_sets(self, dataset: Dataset) -> None:
+        config, args = self.model.config, self.args
+        compares = "matching" in config.objectives or (
+            "score_regularization" in config.losses and config.score_reference == "mismatched"
+        )
+        if not compares:
+            return
+        sets = rows_by_set(dataset).values()
+        longest_run = min(args.questions_per_set, max(map(len, sets)))
+        if len(sets) < 2 or args.train_batch_size <= longest_run:
+            raise IsvqaError(
+                "Comparing with mismatched images needs two image sets in a batch. Train on more "
+                "sets, with --per_device_train_batch_size above --questions_per_set."
+            )
+
+    def _add_loss_inputs(self, dataset: Dataset) -> None:
+        fields = self.model.batch_fields
+        if fields and isinstance(self.data_collator, SetCollator):
+            collator = LossCollator(
+                self.data_collator, dataset, self.processing_class, self.model.config, fields
+            )
+            self.data_collator, self.train_dataset = collator, collator.dataset
+            shares = {name: made.share for name, made in collator.inputs.items()}
+            self.applied_to = {name: share for name, share in shares.items() if share is not None}
+
+    def compute_loss(
+        self,
+        model: nn.Module,
+        inputs: dict[str, Any],
+        return_outputs: bool = False,
+        num_items_in_batch: Any = None,
+    ) -> Any:
+        loss, output = super().compute_loss(model, inputs, True, num_items_in_batch)
+        if len(output.get("loss_terms") or ()) > 1:
+            self._term_history.append({n: t.detach() for n, t in output["loss_terms"].items()})
+        return (loss, output) if return_outputs else loss
 
     def _load_from_checkpoint(
         self, resume_from_checkpoint: str, model: nn.Module | None = None
@@ -87,7 +132,7 @@ class IsvqaTrainer(Trainer):
         if self.optimizer is not None:
             return self.optimizer
         report = self.model.loading_report
-        new = set(report.new if report else ())
+        new = set(report.new if report and report.learnt_beyond_words else ())
         groups = defaultdict(list)
         for name, parameter in self.model.named_parameters():
             if parameter.requires_grad:
@@ -102,6 +147,19 @@ class IsvqaTrainer(Trainer):
             **options,
         )
         return self.optimizer
+
+    def create_scheduler(
+        self, num_training_steps: int, optimizer: torch.optim.Optimizer | None = None
+    ) -> Any:
+        is_new = self.lr_scheduler is None
+        scheduler = super().create_scheduler(num_training_steps, optimizer)
+        if is_new and (half_life := self.args.lr_half_life):
+            assert isinstance(scheduler, LambdaLR)
+            scheduler.lr_lambdas = [
+                lambda step, course=course: course(step) * 0.5 ** (step / half_life)  # type: ignore[misc]
+                for course in scheduler.lr_lambdas
+            ]
+        return scheduler
 
     def prediction_step(
         self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any
@@ -132,6 +190,11 @@ class IsvqaTrainer(Trainer):
         return output._replace(predictions=answer_ids, label_ids=None, metrics=metrics)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs and (history := self._term_history):
+            for name in history[0]:
+                mean = torch.stack([terms[name] for terms in history]).mean()
+                logs[f"{name}_loss"] = self.accelerator.reduce(mean, "mean").item()
+            history.clear()
         for name in ("loss", "eval_loss", "train_loss"):
             if not math.isfinite(logs.get(name, 0.0)):
                 raise IsvqaError(

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from huggingface_hub import cached_assets_path
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
@@ -15,7 +17,7 @@ from tqdm.auto import tqdm
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import PathLike, atomic_write, read_json, require_writable, write_json
 from isvqa_hf.folder import require_known_version
-from isvqa_hf.records import RegionSet
+from isvqa_hf.records import Detection, RegionSet
 from isvqa_hf.vision.extractors.base import RegionExtractor
 from isvqa_hf.vision.photos import open_photo
 
@@ -27,6 +29,8 @@ _PHOTOS_PER_SHARD = 256
 class RegionStore:
     """A folder of memory-mapped safetensors shards with `<key>/features` and `<key>/boxes`.
 
+    A detector's labels, colours and confidences are in `<key>/detections`, as bytes of JSON.
+
     A shard appears whole or not at all and is never changed, so a kill loses only the photos in
     hand, and several jobs can fill one store.
     """
@@ -37,13 +41,14 @@ class RegionStore:
         self.identity = identity
         self._check_manifest()
         self._shard_of: dict[str, Any] = {}
+        self._with_detections: set[str] = set()
         for path in sorted(self.folder.glob("regions-*.safetensors")):
             self._open_shard(path)
 
     @classmethod
     def for_extractor(cls, extractor: RegionExtractor, folder: PathLike | None = None) -> Self:
         """Without a folder, the extractor's own store in the Hugging Face cache."""
-        if folder is None:
+        if folder is None or not extractor.reads_photos:
             digest = hashlib.sha256(json.dumps(extractor.identity, sort_keys=True).encode())
             name = f"{extractor.name}-{digest.hexdigest()[:16]}"
             folder = cached_assets_path("isvqa_hf", "regions", name)
@@ -60,6 +65,18 @@ class RegionStore:
         return key in self._shard_of
 
     def __getitem__(self, key: str) -> RegionSet:
+        regions = self._read_arrays(key)
+        if key not in self._with_detections:
+            return regions
+        rows = json.loads(self._shard_of[key].get_tensor(f"{key}/detections").tobytes())
+        return replace(regions, detections=tuple(row and Detection(*row) for row in rows))
+
+    def read_set(self, keys: Sequence[str | None], detections: bool = False) -> RegionSet:
+        """The stitched regions of a set's photos. A batch has no use for their detections."""
+        read = self.__getitem__ if detections else self._read_arrays
+        return RegionSet.stitch([read(key) if key else None for key in keys])
+
+    def _read_arrays(self, key: str) -> RegionSet:
         shard = self._shard_of[key]
         return RegionSet.of_photo(
             shard.get_tensor(f"{key}/features"), shard.get_tensor(f"{key}/boxes")
@@ -69,8 +86,13 @@ class RegionStore:
         """Write one shard."""
         if not photos:
             return
-        tensors = {f"{key}/features": regions.features for key, regions in photos.items()}
+        tensors: dict[str, Any] = {f"{key}/features": r.features for key, r in photos.items()}
         tensors |= {f"{key}/boxes": regions.boxes for key, regions in photos.items()}
+        tensors |= {
+            f"{key}/detections": np.frombuffer(json.dumps(regions.detections).encode(), np.uint8)
+            for key, regions in photos.items()
+            if regions.detections
+        }
         path = self.folder / f"regions-{uuid.uuid4().hex}.safetensors"
         with atomic_write(path) as draft:
             # safetensors writes an array's memory as it lies, whatever its strides.
@@ -121,4 +143,6 @@ class RegionStore:
                 f"{path} is damaged ({error}). Delete it, and its photos will be extracted again."
             ) from error
         for name in shard.keys():  # noqa: SIM118 (not a mapping)
-            self._shard_of.setdefault(name.rpartition("/")[0], shard)
+            key, _, part = name.rpartition("/")
+            if self._shard_of.setdefault(key, shard) is shard and part == "detections":
+                self._with_detections.add(key)

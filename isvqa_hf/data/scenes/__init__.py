@@ -44,10 +44,11 @@ def _draw_split(folder: Path, split: str, settings: SceneSettings) -> Iterator[l
     reverse = split == "test" and settings.reverse_test_priors
     for number in tqdm(range(count), desc=f"Drawing {split} scenes", unit="scene"):
         rng = random.Random(f"{settings.seed}/{split}/{number}")
-        things = settings.ring.scatter(rng.randint(*settings.things), rng)
-        names = [f"images/{split}_{number}_{view}.png" for view in range(settings.ring.views)]
+        ring = settings.ring.aimed(rng)
+        things = ring.scatter(rng.randint(*settings.things), rng)
+        names = [f"images/{split}_{number}_{view}.png" for view in range(ring.views)]
         for view, name in enumerate(names):
-            settings.ring.photograph(things, view).save(folder / name)
+            ring.photograph(things, view).save(folder / name)
         for question in ask(
             things, settings.questions_per_kind, settings.prior_strength, reverse, rng
         ):

@@ -1,7 +1,7 @@
 """A ring of overlapping cameras around coloured shapes."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from PIL import Image, ImageDraw
 
@@ -33,6 +33,15 @@ class Thing:
 class Ring:
     views: int = 4
     overlap: float = 0.25  # The share of a view that the next one also shows.
+    sway: int = 0  # Pixels by which each camera may be turned, anew in every scene.
+    stacking: bool = False  # Whether shapes may stand above one another, which fits more in.
+    turns: tuple[int, ...] = ()  # Of one scene's cameras.
+
+    def aimed(self, rng: random.Random) -> "Ring":
+        if not self.sway:
+            return self
+        turns = tuple(rng.randint(-self.sway, self.sway) for _ in range(self.views))
+        return replace(self, turns=turns)
 
     @property
     def stride(self) -> int:
@@ -42,8 +51,9 @@ class Ring:
     def length(self) -> int:
         return self.views * self.stride
 
-    def offset(self, x: int, origin: int) -> int:
-        """How far `x` lies to the right of `origin`, from -`_RADII.stop` on."""
+    def offset(self, x: int, view: int) -> int:
+        """How far `x` lies to the right of the view's left edge, from -`_RADII.stop` on."""
+        origin = view * self.stride + (self.turns[view] if self.turns else 0)
         return (x - origin + _RADII.stop) % self.length - _RADII.stop
 
     def scatter(self, count: int, rng: random.Random) -> list[Thing]:
@@ -51,13 +61,15 @@ class Ring:
         things: list[Thing] = []
         for _ in range(50 * count):
             x, radius = rng.randrange(self.length), rng.choice(_RADII)
-            centres = [self.offset(x, view * self.stride) for view in range(self.views)]
+            centres = [self.offset(x, view) for view in range(self.views)]
             is_cut = any(abs(c - edge) <= radius for c in centres for edge in (0, VIEW_SIZE))
-            is_crowded = any(self.distance(x, t.x) <= radius + t.radius + _GAP for t in things)
-            if is_cut or is_crowded:
+            views = frozenset(view for view, centre in enumerate(centres) if 0 < centre < VIEW_SIZE)
+            near = [t for t in things if self.distance(x, t.x) <= radius + t.radius + _GAP]
+            if is_cut or not views or (near and not self.stacking):
                 continue
             y = rng.randrange(radius + 1, VIEW_SIZE - radius - 1)
-            views = frozenset(view for view, centre in enumerate(centres) if 0 < centre < VIEW_SIZE)
+            if any(abs(y - t.y) <= radius + t.radius + _GAP for t in near):
+                continue
             things.append(Thing(rng.choice(SHAPES), rng.choice(list(COLORS)), x, y, radius, views))
             if len(things) == count:
                 break
@@ -72,7 +84,7 @@ class Ring:
         for thing in things:
             if view not in thing.views:
                 continue
-            x, y, radius = self.offset(thing.x, view * self.stride), thing.y, thing.radius
+            x, y, radius = self.offset(thing.x, view), thing.y, thing.radius
             left, top, right, bottom = x - radius, y - radius, x + radius, y + radius
             if thing.shape == "triangle":
                 pen.polygon([(x, top), (right, bottom), (left, bottom)], COLORS[thing.color])

@@ -2,12 +2,23 @@
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.modeling.backbones.base import Backbone
+from isvqa_hf.modeling.backbones.counter import CounterBackbone
+from isvqa_hf.modeling.backbones.hme import HmeBackbone
 from isvqa_hf.modeling.backbones.lxmert import LxmertBackbone
+from isvqa_hf.modeling.backbones.question_only import QuestionBertBackbone, QuestionLstmBackbone
+from isvqa_hf.modeling.backbones.strong import StrongBackbone
+from isvqa_hf.modeling.backbones.updown import UpDownBackbone
 from isvqa_hf.modeling.backbones.visualbert import VisualBertBackbone
 
 BACKBONES: dict[str, type[Backbone]] = {
     "lxmert": LxmertBackbone,
     "visualbert": VisualBertBackbone,
+    "strong": StrongBackbone,
+    "updown": UpDownBackbone,
+    "counter": CounterBackbone,
+    "hme": HmeBackbone,
+    "question_lstm": QuestionLstmBackbone,
+    "question_bert": QuestionBertBackbone,
 }
 
 

@@ -6,7 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 from torch import Tensor, nn
 
 from isvqa_hf.modeling.config import IsvqaConfig
+from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
 from isvqa_hf.modeling.layers import WordEmbeddings
+from isvqa_hf.modeling.recurrent import RegionVectors, WordVectors
 
 # What the small transformers share.
 SMALL_TRANSFORMER: dict[str, Any] = {
@@ -18,34 +20,9 @@ SMALL_TRANSFORMER: dict[str, Any] = {
 }
 
 
-class Visuals(NamedTuple):
-    features: Tensor  # [sets, regions, feature size]
-    boxes: Tensor  # [sets, regions, 4], each within its own image
-    mask: Tensor  # [sets, regions], false on padding
-    views: Tensor  # [sets, regions], the number of each region's image
-    view_counts: Tensor  # [sets], camera slots
-
-    def strip_boxes(self) -> Tensor:
-        """The boxes as they lie when a set's images stand side by side in one unit square."""
-        corners = self.boxes.unflatten(-1, (2, 2)).clone()
-        corners[..., 0] += self.views.unsqueeze(-1)
-        corners[..., 0] /= self.view_counts[:, None, None]
-        return corners.flatten(-2)
-
-
-class Questions(NamedTuple):
-    input_ids: Tensor  # [questions, tokens], padded on the right
-    mask: Tensor  # [questions, tokens], false on padding
-
-
-class EncodedSets(NamedTuple):
-    states: Tensor  # [sets, regions, width]
-    mask: Tensor  # [sets, regions]
-
-
 class BackboneOutput(NamedTuple):
     joint: Tensor  # [questions, width], what the answer head reads
-    question: Tensor  # [questions, width], computed without any image
+    question: Tensor  # [questions, hidden_size], computed without any image
 
 
 class Backbone(nn.Module, ABC):
@@ -54,21 +31,66 @@ class Backbone(nn.Module, ABC):
     preset: ClassVar[dict[str, Any]]
     """`IsvqaConfig` settings that train on a laptop, for when there are no pretrained weights."""
 
+    depth_settings: ClassVar[tuple[str, ...]] = ()
+    """The `..._layers` settings that it reads."""
+
     appends_mask_token: ClassVar[bool] = False
     """Whether questions must end in the tokenizer's mask token."""
 
-    embeddings: WordEmbeddings
+    reads_images: ClassVar[bool] = True
+    counts: ClassVar[bool] = False
+    """Whether it has a counting module of its own."""
+
+    embeddings: WordEmbeddings | WordVectors
 
     def __init__(self, config: IsvqaConfig) -> None:
         super().__init__()
         self.width = config.hidden_size
+        # Of what `encode_sets` gives for a region; None where regions are no longer told apart.
+        self.region_width: int | None = config.hidden_size
 
-    @abstractmethod
+    @staticmethod
+    def default_learning_rate(config: IsvqaConfig) -> float:
+        return 1e-4 * (384 / config.hidden_size)
+
     def encode_sets(self, visuals: Visuals) -> EncodedSets:
         """Do all the work that needs no question."""
+        return EncodedSets(visuals.features, visuals.mask, visuals)
 
     @abstractmethod
     def forward(
         self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
     ) -> BackboneOutput:
         """Read each question against the set that `set_index` names."""
+
+    def read_tokens(
+        self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
+    ) -> tuple[Tensor, Tensor]:
+        """The last state of every word and of every region, for pre-training's objectives."""
+        raise NotImplementedError
+
+
+class RecurrentBackbone(Backbone):
+    """Takes only its word table from a text encoder, so `hidden_size` is free."""
+
+    preset: ClassVar[dict[str, Any]] = {
+        "hidden_size": 256,
+        "answer_head": "linear",
+        "hidden_dropout_prob": 0.2,
+        "answer_dropout_prob": 0.3,
+    }
+
+    def __init__(self, config: IsvqaConfig) -> None:
+        super().__init__(config)
+        self.region_width = config.region_feature_size
+        self.embeddings = WordVectors(config)
+        self.region_embeddings = RegionVectors(config) if self.reads_images else None
+
+    @staticmethod
+    def default_learning_rate(config: IsvqaConfig) -> float:
+        return 1e-3
+
+    def encode_sets(self, visuals: Visuals) -> EncodedSets:
+        if self.region_embeddings is None:
+            return super().encode_sets(visuals)
+        return EncodedSets(self.region_embeddings(visuals), visuals.mask, visuals)

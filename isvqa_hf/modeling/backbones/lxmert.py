@@ -2,15 +2,9 @@
 
 from torch import Tensor, nn
 
-from isvqa_hf.modeling.backbones.base import (
-    SMALL_TRANSFORMER,
-    Backbone,
-    BackboneOutput,
-    EncodedSets,
-    Questions,
-    Visuals,
-)
+from isvqa_hf.modeling.backbones.base import SMALL_TRANSFORMER, Backbone, BackboneOutput
 from isvqa_hf.modeling.config import IsvqaConfig
+from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
 from isvqa_hf.modeling.layers import (
     Attention,
     Dropout,
@@ -40,13 +34,15 @@ class RegionEmbeddings(nn.Module):
 
 
 class CrossLayer(nn.Module):
-    """One attention serves both directions. Nothing reads the last layer's regions: it has none."""
+    """One attention serves both directions. Only pre-training reads the last layer's regions."""
 
     def __init__(self, config: IsvqaConfig, is_last: bool) -> None:
         super().__init__()
         self.cross_attention = Attention(config)
         self.words = EncoderLayer(config)
-        self.regions = None if is_last else EncoderLayer(config)
+        has_regions = not is_last or "masked_regions" in config.objectives
+        self.regions = EncoderLayer(config) if has_regions else None
+        self.is_last = is_last
         self.first_word_only = is_last and config.pooling == "token"
 
     def forward(
@@ -56,17 +52,19 @@ class CrossLayer(nn.Module):
         regions: Tensor,
         region_mask: Tensor,
         set_index: Tensor | None,
+        all_tokens: bool,
     ) -> tuple[Tensor, Tensor]:
         seeing = self.cross_attention(words, regions, region_mask, context_index=set_index)
-        if self.regions is not None:
+        if self.regions is not None and (all_tokens or not self.is_last):
             hearing = self.cross_attention(regions, words, word_mask, states_index=set_index)
             regions = self.regions(hearing, region_mask)
-        wanted = seeing[:, :1] if self.first_word_only else None
+        wanted = seeing[:, :1] if self.first_word_only and not all_tokens else None
         return self.words(seeing, word_mask, wanted), regions
 
 
 class LxmertBackbone(Backbone):
     preset = SMALL_TRANSFORMER | {"language_layers": 3, "cross_layers": 2}
+    depth_settings = ("language_layers", "region_layers", "cross_layers")
 
     def __init__(self, config: IsvqaConfig) -> None:
         super().__init__(config)
@@ -84,21 +82,40 @@ class LxmertBackbone(Backbone):
         regions = self.region_embeddings(visuals)
         for layer in self.region_layers:
             regions = layer(regions, visuals.mask)
-        return EncodedSets(regions, visuals.mask)
+        return EncodedSets(regions, visuals.mask, visuals)
 
     def forward(
         self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
     ) -> BackboneOutput:
-        words = self.embeddings(questions.input_ids)
-        for layer in self.layers:
-            words = layer(words, questions.mask)
+        words = self._read_question(questions)
         question = masked_mean(words, questions.mask)
-
-        regions, region_mask = encoded.states, per_question(encoded.mask, set_index)
-        for layer in self.cross_layers:
-            words, regions = layer(words, questions.mask, regions, region_mask, set_index)
-            set_index = None  # Regions that have read a question belong to it.
-
+        words, _ = self._cross(words, questions.mask, encoded, set_index, all_tokens=False)
         if self.pooler is None:
             return BackboneOutput(masked_mean(words, questions.mask), question)
         return BackboneOutput(self.pooler(words[:, 0]).tanh(), question)
+
+    def read_tokens(
+        self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
+    ) -> tuple[Tensor, Tensor]:
+        words = self._read_question(questions)
+        return self._cross(words, questions.mask, encoded, set_index, all_tokens=True)
+
+    def _read_question(self, questions: Questions) -> Tensor:
+        words = self.embeddings(questions.input_ids)
+        for layer in self.layers:
+            words = layer(words, questions.mask)
+        return words
+
+    def _cross(
+        self,
+        words: Tensor,
+        word_mask: Tensor,
+        encoded: EncodedSets,
+        set_index: Tensor | None,
+        all_tokens: bool,
+    ) -> tuple[Tensor, Tensor]:
+        regions, region_mask = encoded.states, per_question(encoded.mask, set_index)
+        for layer in self.cross_layers:
+            words, regions = layer(words, word_mask, regions, region_mask, set_index, all_tokens)
+            set_index = None  # Regions that have read a question belong to it.
+        return words, regions

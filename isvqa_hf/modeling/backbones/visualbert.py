@@ -4,15 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.modeling.backbones.base import (
-    SMALL_TRANSFORMER,
-    Backbone,
-    BackboneOutput,
-    EncodedSets,
-    Questions,
-    Visuals,
-)
+from isvqa_hf.modeling.backbones.base import SMALL_TRANSFORMER, Backbone, BackboneOutput
 from isvqa_hf.modeling.config import IsvqaConfig
+from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
 from isvqa_hf.modeling.layers import (
     WordEmbeddings,
     ZeroEmbedding,
@@ -39,7 +33,10 @@ class RegionEmbeddings(nn.Module):
 
 class VisualBertBackbone(Backbone):
     preset = SMALL_TRANSFORMER | {"language_layers": 3, "cross_layers": 0}
+    depth_settings = ("language_layers",)
     appends_mask_token = True
+
+    embeddings: WordEmbeddings
 
     def __init__(self, config: IsvqaConfig) -> None:
         super().__init__(config)
@@ -54,7 +51,7 @@ class VisualBertBackbone(Backbone):
 
     def encode_sets(self, visuals: Visuals) -> EncodedSets:
         regions = self.embeddings.norm(self.region_embeddings(visuals))
-        return EncodedSets(self.embeddings.dropout(regions), visuals.mask)
+        return EncodedSets(self.embeddings.dropout(regions), visuals.mask, visuals)
 
     def forward(
         self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
@@ -62,8 +59,7 @@ class VisualBertBackbone(Backbone):
         words = self.embeddings(questions.input_ids)
         question = masked_mean(words, questions.mask)
 
-        states = torch.cat([words, per_question(encoded.states, set_index)], dim=1)
-        mask = torch.cat([questions.mask, per_question(encoded.mask, set_index)], dim=1)
+        states, mask = _joined(words, questions.mask, encoded, set_index)
         *layers, last = self.layers
         for layer in layers:
             states = layer(states, mask)
@@ -74,3 +70,21 @@ class VisualBertBackbone(Backbone):
             return BackboneOutput(last(states, mask, token).squeeze(1), question)
         words = last(states, mask, states[:, : words.shape[1]])
         return BackboneOutput(masked_mean(words, questions.mask), question)
+
+    def read_tokens(
+        self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
+    ) -> tuple[Tensor, Tensor]:
+        words = self.embeddings(questions.input_ids)
+        states, mask = _joined(words, questions.mask, encoded, set_index)
+        for layer in self.layers:
+            states = layer(states, mask)
+        return states[:, : words.shape[1]], states[:, words.shape[1] :]
+
+
+def _joined(
+    words: Tensor, word_mask: Tensor, encoded: EncodedSets, set_index: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    return (
+        torch.cat([words, per_question(encoded.states, set_index)], dim=1),
+        torch.cat([word_mask, per_question(encoded.mask, set_index)], dim=1),
+    )

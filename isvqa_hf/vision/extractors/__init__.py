@@ -2,12 +2,20 @@
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.vision.extractors.base import RegionExtractor
+from isvqa_hf.vision.extractors.blank import BlankExtractor
 from isvqa_hf.vision.extractors.blobs import BlobExtractor
+from isvqa_hf.vision.extractors.combined import CombinedExtractor
+from isvqa_hf.vision.extractors.detector import DetectorExtractor
 from isvqa_hf.vision.extractors.grid import GridExtractor
+from isvqa_hf.vision.extractors.proposals import ProposalExtractor
 
 EXTRACTORS: dict[str, type[RegionExtractor]] = {
     GridExtractor.name: GridExtractor,
+    DetectorExtractor.name: DetectorExtractor,
+    CombinedExtractor.name: CombinedExtractor,
     BlobExtractor.name: BlobExtractor,
+    ProposalExtractor.name: ProposalExtractor,
+    BlankExtractor.name: BlankExtractor,
 }
 
 
@@ -15,3 +23,18 @@ def extractor_class(name: str) -> type[RegionExtractor]:
     if name not in EXTRACTORS:
         raise IsvqaError(f"There is no extractor {name!r}. Choose from: {', '.join(EXTRACTORS)}.")
     return EXTRACTORS[name]
+
+
+def create_extractor(
+    name: str, image_encoder: str | None = None, detector: str | None = None
+) -> RegionExtractor:
+    """A new extractor, around the named pretrained networks or the default ones."""
+    extractor, parts = extractor_class(name), name.split("+")
+    networks = {"grid": ("--image_encoder", image_encoder), "detector": ("--detector", detector)}
+    for part, (flag, network) in networks.items():
+        if network and part not in parts:
+            raise IsvqaError(
+                f"{flag} is only for --extractor {part} or {CombinedExtractor.name}, "
+                f"and this run's is {name}. Change one of them."
+            )
+    return extractor.create(*(networks[part][1] for part in parts if part in networks))

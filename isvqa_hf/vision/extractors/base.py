@@ -14,6 +14,7 @@ class RegionExtractor(ABC):
     """Turns one photo into regions, with features in float16 as the store keeps them."""
 
     name: ClassVar[str]
+    reads_photos: ClassVar[bool] = True
     feature_size: int
 
     @abstractmethod
@@ -25,13 +26,18 @@ class RegionExtractor(ABC):
         """The arguments that `load` needs, as JSON."""
 
     @property
+    def object_names(self) -> list[str]:
+        """The labels that its `Detection`s can have; none if it makes none."""
+        return []
+
+    @property
     def identity(self) -> dict[str, Any]:
         """Everything that decides the features. A store holds those of one identity."""
         return {"name": self.name, **self.settings}
 
     @classmethod
-    def create(cls, encoder: str | None = None) -> Self:
-        """A new extractor with default settings, around a pretrained `encoder` if it uses one."""
+    def create(cls) -> Self:
+        """A new extractor with default settings. One with a pretrained network takes its name."""
         return cls()
 
     @classmethod

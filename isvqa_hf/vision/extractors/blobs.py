@@ -48,6 +48,10 @@ class BlobExtractor(RegionExtractor):
         scale = (*small.size, *small.size)
         return RegionSet.of_photo(np.array(features, dtype=np.float16), np.array(boxes) / scale)
 
+    def fill(self, features: NDArray[np.floating]) -> float:
+        """The share of its box that the blob with these features covers."""
+        return float(features[: self.silhouette_side**2].mean()) / 2 + 1
+
     def _silhouette(self, inside: NDArray[np.bool_]) -> NDArray[np.floating]:
         size = (self.silhouette_side, self.silhouette_side)
         shrunk = Image.fromarray(inside.astype(np.float32)).resize(size, Image.Resampling.BOX)

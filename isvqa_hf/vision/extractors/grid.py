@@ -1,8 +1,6 @@
 """The default extractor: a DINOv2-class encoder's patches, pooled into a grid."""
 
-import hashlib
 import math
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,19 +13,17 @@ from transformers import AutoModel, PreTrainedModel
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.pretrained import load_config, load_whole_model
 from isvqa_hf.records import RegionSet
-from isvqa_hf.vision.extractors.base import RegionExtractor
+from isvqa_hf.vision.extractors.network import NetworkExtractor, standard_pixels
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 
 # These take any image size, give the whole-photo token first and the patches last, and expect
 # ImageNet's colour statistics.
 _ENCODER_TYPES = ("dinov2", "dinov2_with_registers")
-_MEAN = torch.tensor([0.485, 0.456, 0.406])[:, None, None]
-_STD = torch.tensor([0.229, 0.224, 0.225])[:, None, None]
 _COLOR_GAIN = 4  # Three numbers have to be heard beside hundreds.
 
 
-class GridExtractor(RegionExtractor):
+class GridExtractor(NetworkExtractor):
     """One region for the whole photo and about `cells` for its parts. Nothing is cropped away.
 
     Each has the encoder's features and its mean colour, which such encoders learn to ignore.
@@ -38,7 +34,7 @@ class GridExtractor(RegionExtractor):
     def __init__(
         self, encoder: PreTrainedModel, cells: int = 48, patches_per_side: int = 3
     ) -> None:
-        self.encoder = encoder.eval()
+        super().__init__(encoder)
         self.cells = cells
         self.patches_per_side = patches_per_side
         self.feature_size = encoder.config.hidden_size + 3
@@ -51,27 +47,9 @@ class GridExtractor(RegionExtractor):
     def load(cls, folder: Path, settings: dict[str, Any]) -> Self:
         return cls(_load_encoder(str(folder)), **settings)
 
-    def save_weights(self, folder: Path) -> None:
-        self.encoder.save_pretrained(folder)
-
-    def to(self, device: torch.device) -> Self:
-        torch.nn.Module.to(self.encoder, device)
-        return self
-
     @property
     def settings(self) -> dict[str, Any]:
         return {"cells": self.cells, "patches_per_side": self.patches_per_side}
-
-    @property
-    def identity(self) -> dict[str, Any]:
-        return super().identity | {"weights": self._weights_hash}
-
-    @cached_property
-    def _weights_hash(self) -> str:
-        digest = hashlib.sha256()
-        for tensor in self.encoder.state_dict().values():
-            digest.update(tensor.cpu().contiguous().numpy().data)
-        return digest.hexdigest()[:32]
 
     def grid_shape(self, width: int, height: int) -> tuple[int, int]:
         """Rows and columns of nearly square cells."""
@@ -82,13 +60,11 @@ class GridExtractor(RegionExtractor):
     def __call__(self, photo: Image.Image) -> RegionSet:
         rows, columns = self.grid_shape(*photo.size)
         side = self.patches_per_side
-        cell = side * self.encoder.config.patch_size
+        cell = side * self.network.config.patch_size
         resized = photo.resize((columns * cell, rows * cell), Image.Resampling.BICUBIC)
-        pixels = (torch.from_numpy(np.array(resized)).permute(2, 0, 1) / 255 - _MEAN) / _STD
+        pixels = standard_pixels(resized)
 
-        # Always fp32, so that a stored photo's features do not depend on who extracted them.
-        with torch.autocast(self.encoder.device.type, enabled=False):
-            tokens = self.encoder(pixels[None].to(self.encoder.device)).last_hidden_state[0].cpu()
+        tokens = self.run(pixels).last_hidden_state[0].cpu()
         patches = tokens[-rows * columns * side**2 :].T.unflatten(1, (rows * side, columns * side))
         colors = _COLOR_GAIN * functional.avg_pool2d(pixels, cell)
         parts = torch.cat([functional.avg_pool2d(patches, side), colors])

@@ -1,0 +1,45 @@
+"""Counter (Zhang et al., 2018): the strong baseline, with a counting module on its first map."""
+
+from torch import Tensor, nn
+
+from isvqa_hf.modeling.backbones.base import BackboneOutput, RecurrentBackbone
+from isvqa_hf.modeling.config import IsvqaConfig
+from isvqa_hf.modeling.counting.regions import RegionCounter
+from isvqa_hf.modeling.inputs import EncodedSets, Questions
+from isvqa_hf.modeling.layers import Dense, Dropout, per_question
+from isvqa_hf.modeling.recurrent import BatchNorm, agreement, all_states, glimpses, last_state
+
+
+class CounterBackbone(RecurrentBackbone):
+    counts = True
+
+    def __init__(self, config: IsvqaConfig) -> None:
+        super().__init__(config)
+        features, width = config.region_feature_size, self.width
+        self.reader = nn.GRU(config.word_size, width, batch_first=True)
+        self.region_keys = Dense(features, width // 2, bias=False)
+        self.question_keys = Dense(width, width // 2)
+        self.maps = Dense(width // 2, 2)
+        self.counter = RegionCounter(config)
+        self.from_regions = Dense(2 * features, width)
+        self.from_question = Dense(width, width)
+        self.from_count = nn.Sequential(
+            Dense(self.counter.code_width, width), nn.ReLU(), BatchNorm(width)
+        )
+        self.norm = BatchNorm(width)
+        self.dropout = Dropout(config.hidden_dropout_prob)
+
+    def forward(
+        self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
+    ) -> BackboneOutput:
+        question = last_state(
+            all_states(self.reader, self.embeddings(questions.input_ids)), questions.mask
+        )
+        keys = per_question(self.region_keys(self.dropout(encoded.states)), set_index)
+        logits = self.maps(agreement(keys, self.question_keys(self.dropout(question)).unsqueeze(1)))
+        seen = glimpses(logits, *(per_question(part, set_index) for part in encoded[:2]))
+        code, _ = self.counter(logits[..., 0], encoded.visuals, set_index)
+        fused = agreement(
+            self.from_regions(self.dropout(seen)), self.from_question(self.dropout(question))
+        )
+        return BackboneOutput(self.norm(fused + self.from_count(code.to(fused.dtype))), question)

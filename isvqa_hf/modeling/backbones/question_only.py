@@ -1,0 +1,53 @@
+"""Baselines that never see an image: what they get right, the wording gave away."""
+
+from torch import Tensor, nn
+
+from isvqa_hf.modeling.backbones.base import (
+    SMALL_TRANSFORMER,
+    Backbone,
+    BackboneOutput,
+    RecurrentBackbone,
+)
+from isvqa_hf.modeling.config import IsvqaConfig
+from isvqa_hf.modeling.inputs import EncodedSets, Questions
+from isvqa_hf.modeling.layers import Dense, Dropout, WordEmbeddings, encoder_layers, masked_mean
+from isvqa_hf.modeling.recurrent import all_states, last_state
+
+
+class QuestionLstmBackbone(RecurrentBackbone):
+    reads_images = False
+
+    def __init__(self, config: IsvqaConfig) -> None:
+        super().__init__(config)
+        self.reader = nn.LSTM(config.word_size, self.width, batch_first=True)
+        self.dropout = Dropout(config.hidden_dropout_prob)
+        self.hidden = Dense(self.width, self.width)
+
+    def forward(
+        self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
+    ) -> BackboneOutput:
+        question = last_state(
+            all_states(self.reader, self.embeddings(questions.input_ids)), questions.mask
+        )
+        return BackboneOutput(self.hidden(self.dropout(question)).relu(), question)
+
+
+class QuestionBertBackbone(Backbone):
+    preset = SMALL_TRANSFORMER | {"language_layers": 3, "cross_layers": 0, "answer_head": "mlp"}
+    depth_settings = ("language_layers",)
+    reads_images = False
+
+    def __init__(self, config: IsvqaConfig) -> None:
+        super().__init__(config)
+        self.embeddings = WordEmbeddings(config)
+        self.layers = encoder_layers(config, config.language_layers)
+        self.reads_one_token = config.pooling == "token"
+
+    def forward(
+        self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
+    ) -> BackboneOutput:
+        words = self.embeddings(questions.input_ids)
+        for layer in self.layers:
+            words = layer(words, questions.mask)
+        question = words[:, 0] if self.reads_one_token else masked_mean(words, questions.mask)
+        return BackboneOutput(question, question)

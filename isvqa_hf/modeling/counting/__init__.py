@@ -1,0 +1,1 @@
+"""Counting that softmax attention cannot do, within one image and across a set."""

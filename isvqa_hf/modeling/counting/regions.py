@@ -1,0 +1,90 @@
+"""Counting the regions that a question attends to, and telling a backbone the result."""
+
+import torch
+from torch import Tensor, nn
+
+from isvqa_hf.modeling.config import IsvqaConfig
+from isvqa_hf.modeling.counting.across_views import SameObject
+from isvqa_hf.modeling.counting.module import CountingModule
+from isvqa_hf.modeling.inputs import Visuals
+from isvqa_hf.modeling.layers import Dense, ZeroLinear, per_question
+from isvqa_hf.modeling.recurrent import (
+    AdditiveAttention,
+    agreement,
+    all_states,
+    last_state,
+    unit_scale,
+)
+
+
+class RegionCounter(nn.Module):
+    """The counting module over each question's `max_count_regions` highest attention logits."""
+
+    def __init__(self, config: IsvqaConfig) -> None:
+        super().__init__()
+        self.most = config.max_count_regions
+        self.code_width = self.most + 1
+        self.counting = CountingModule()
+        self.same_object = SameObject(config) if config.count_across_views else None
+
+    def forward(
+        self, logits: Tensor, visuals: Visuals, set_index: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The count's code, [questions, code_width], and each region's share of the count."""
+        logits = logits.float().masked_fill(~per_question(visuals.mask, set_index), -torch.inf)
+        best, places = logits.topk(min(self.most, logits.shape[1]), dim=1, sorted=False)
+        sets = torch.arange(len(logits), device=logits.device) if set_index is None else set_index
+        picks = sets.unsqueeze(1), places
+        features, boxes, mask, views, view_counts = visuals
+        same_object = None
+        if self.same_object is not None:
+            top = (values[picks] for values in (features, boxes, mask, views))
+            same_object = self.same_object(Visuals._make([*top, view_counts[sets]]))
+        counts = self.counting(
+            boxes[picks], best.sigmoid(), mask[picks], views[picks], same_object, self.most
+        )
+        return counts.code, torch.zeros_like(logits).scatter(1, places, counts.shares)
+
+
+class CountAwareFeatures(nn.Module):
+    """Adds to each region its share of the count, the question and the count itself.
+
+    The sum passes through a projection that starts at zero, so a pretrained model is unchanged.
+    """
+
+    def __init__(self, config: IsvqaConfig, region_width: int) -> None:
+        super().__init__()
+        width = config.count_hidden_size
+        self.reader = nn.LSTM(config.word_size, width, batch_first=True)
+        self.region_keys = Dense(region_width, width)
+        self.question_keys = Dense(width, width)
+        self.relevance = Dense(width, 1)
+        self.counter = RegionCounter(config)
+        self.attention = AdditiveAttention(region_width, width, width)
+        self.from_region = ZeroLinear(region_width, region_width, bias=False)
+        self.from_question = ZeroLinear(width, region_width, bias=False)
+        self.from_count = ZeroLinear(self.counter.code_width, region_width, bias=False)
+
+    def forward(
+        self,
+        regions: Tensor,
+        visuals: Visuals,
+        set_index: Tensor | None,
+        words: Tensor,
+        word_mask: Tensor,
+    ) -> Tensor:
+        """[sets, regions, width] to [questions, regions, width]."""
+        question = last_state(all_states(self.reader, unit_scale(words).tanh()), word_mask)
+        keys = per_question(self.region_keys(unit_scale(regions)), set_index)
+        logits = self.relevance(agreement(keys, self.question_keys(question).unsqueeze(1)))
+        code, shares = self.counter(logits.squeeze(-1), visuals, set_index)
+
+        regions = per_question(regions, set_index)
+        counted = shares.unsqueeze(-1).to(regions.dtype) * regions
+        weights = self.attention(counted, per_question(visuals.mask, set_index), question)
+        return (
+            regions
+            + self.from_region(counted)
+            + weights * self.from_question(question).unsqueeze(1)
+            + self.from_count(code.to(question.dtype)).unsqueeze(1)
+        )

@@ -1,0 +1,74 @@
+"""DETR's most confident objects, with their labels and colours."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from PIL import Image
+from transformers import PreTrainedModel
+
+from isvqa_hf.records import Detection, RegionSet
+from isvqa_hf.vision.colors import color_name, middle_of
+from isvqa_hf.vision.detr import load_detr
+from isvqa_hf.vision.extractors.network import NetworkExtractor, standard_pixels
+
+DEFAULT_DETECTOR = "facebook/detr-resnet-50"
+
+_LONGEST_TO_SHORTEST = 1333 / 800  # As in DETR's training.
+_GAIN = 2  # Colour and confidence are four numbers beside hundreds.
+
+
+class DetectorExtractor(NetworkExtractor):
+    """Each region has the detector's state for it, its mean colour and its confidence.
+
+    Args:
+        short_side: Pixels. DETR was trained on 480 to 800; time grows with the square.
+    """
+
+    name = "detector"
+
+    def __init__(self, network: PreTrainedModel, regions: int = 36, short_side: int = 480) -> None:
+        super().__init__(network)
+        self.regions = regions
+        self.short_side = short_side
+        self.feature_size = network.config.d_model + 4
+
+    @classmethod
+    def create(cls, encoder: str | None = None) -> Self:
+        return cls(load_detr(encoder or DEFAULT_DETECTOR))
+
+    @classmethod
+    def load(cls, folder: Path, settings: dict[str, Any]) -> Self:
+        return cls(load_detr(str(folder)), **settings)
+
+    @property
+    def object_names(self) -> list[str]:
+        labels: Any = self.network.config.id2label
+        return sorted(set(labels.values()))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"regions": self.regions, "short_side": self.short_side}
+
+    @torch.inference_mode()
+    def __call__(self, photo: Image.Image) -> RegionSet:
+        scale = self.short_side / max(min(photo.size), max(photo.size) / _LONGEST_TO_SHORTEST)
+        width, height = (max(round(side * scale), 1) for side in photo.size)
+        output = self.run(standard_pixels(photo.resize((width, height), Image.Resampling.BILINEAR)))
+
+        # The last class is "no object".
+        confidences, classes = output.logits[0].cpu().softmax(-1)[:, :-1].max(-1)
+        kept = confidences.argsort(descending=True, stable=True)[: self.regions]
+        centres, sizes = output.pred_boxes[0].cpu()[kept].split(2, dim=-1)
+        boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1).clamp(0, 1)
+
+        patches = [middle_of(photo, box) for box in boxes.tolist()]
+        colors = torch.stack([standard_pixels(patch).mean((1, 2)) for patch in patches])
+        extras = _GAIN * torch.cat([colors, confidences[kept, None]], dim=-1)
+        features = torch.cat([output.last_hidden_state[0].cpu()[kept], extras], dim=-1)
+        labels: Any = self.network.config.id2label
+        detections = [
+            Detection(labels[classes[query].item()], color_name(patch), confidences[query].item())
+            for query, patch in zip(kept, patches, strict=True)
+        ]
+        return RegionSet.of_photo(features.half().numpy(), boxes.numpy(), detections)
