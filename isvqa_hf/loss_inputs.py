@@ -29,6 +29,7 @@ from isvqa_hf.vision.store import RegionStore
 logger = logging.getLogger(__name__)
 
 _LARGEST_COUNT = 100  # Squared, one person's "1000" would outweigh a whole batch.
+_LEAST_PRIOR = 0.05  # Beside the commonest answer. Rarer ones would be overcorrected.
 
 
 @dataclass(frozen=True)
@@ -109,9 +110,10 @@ class ScrubMask(LossInput):
 
 
 class TypePriors(LossInput):
-    """[questions, answers]: the training answers' shares for the question's type.
+    """[questions, answers]: how common each answer is in training for the question's type.
 
-    Each type gets one more imagined answer, spread evenly, so that no share is zero.
+    An answer that the type never has counts as its commonest. Were the prior to rule it out, the
+    model would not learn to, and would choose it once the prior is gone.
     """
 
     def __init__(self, data: TrainingData) -> None:
@@ -122,13 +124,14 @@ class TypePriors(LossInput):
         self.seen: dict[str, tuple[Tensor, Tensor]] = {}
         for name in set(self.types):
             counts = {column[k]: n for k, n in priors.counts_by_key(name).items() if k in column}
-            self.seen[name] = torch.tensor([*counts]).long(), torch.tensor([*counts.values()])
+            beside_top = torch.tensor([*counts.values()]) / max(counts.values(), default=1)
+            self.seen[name] = torch.tensor([*counts]).long(), beside_top.clamp(min=_LEAST_PRIOR)
 
     def __call__(self, rows: list[int], batch: Mapping[str, Tensor]) -> Tensor:
-        table = torch.full((len(rows), self.answer_count), 1 / self.answer_count)
+        table = torch.ones(len(rows), self.answer_count)
         for line, row in zip(table, rows, strict=True):
-            columns, counts = self.seen[self.types[row]]
-            line[columns] += counts
+            columns, beside_top = self.seen[self.types[row]]
+            line[columns] = beside_top
         return table / table.sum(1, keepdim=True)
 
 

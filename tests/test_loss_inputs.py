@@ -113,9 +113,14 @@ def test_scrub_mask_marks_named_objects_in_every_view_but_not_for_no_or_zero(dat
     assert scrub.share == 50
 
 
-def test_priors_are_the_types_smoothed_shares(data):
+def test_priors_have_a_floor_and_rule_out_no_answer(data):
+    data.examples.extend([Example("", "how many", (), ("2",))] * 39)
     priors = LOSS_INPUTS["answer_priors"](data)([0, 1, 4], {})
-    expected = [[4 / 9, 1 / 9, 4 / 9], [1 / 6, 4 / 6, 1 / 6], [1 / 3] * 3]
+    expected = [
+        [1 / 41, 20 / 41, 20 / 41],
+        [1 / 3] * 3,
+        [1 / 3] * 3,
+    ]  # 1 in 40 is raised to 1 in 20.
     np.testing.assert_allclose(priors, expected, atol=1e-6)
 
 

@@ -83,6 +83,18 @@ def test_a_batch_in_which_no_row_qualifies_gives_zero(model):
     assert output.loss == 0
 
 
+def test_a_counting_module_is_drawn_to_numeric_answers_alone():
+    config = tiny_config("counter", max_count_regions=8)
+    config.set_answers(["two", "red", "5", "9"])
+    counted = IsvqaForQuestionAnswering(config).losses["counting"]
+    context = SimpleNamespace(
+        output=SimpleNamespace(counts=(torch.tensor([2.5, 7, 2, 0]),)),
+        labels=torch.eye(4),
+        answerable=torch.ones(4, dtype=torch.bool),
+    )
+    assert counted(context)["counting"].item() == pytest.approx((0.5**2 / 2 + 2.5) / 2)
+
+
 def test_training_heads_change_no_prediction_and_are_reloaded(model, tmp_path):
     model.eval().save_pretrained(tmp_path)
     reloaded = IsvqaForQuestionAnswering.from_pretrained(tmp_path)
@@ -226,7 +238,8 @@ def test_rubi_worked_example():
 
 
 def test_learned_mixin_worked_example():
-    mixin = tiny_model("lxmert", losses=["learned_mixin"]).losses["learned_mixin"]
+    mixin = tiny_model("lxmert", losses=["learned_mixin"], mixin_entropy_weight=0.36)
+    mixin = mixin.losses["learned_mixin"]
     mixin.gate.bias.data.fill_(math.log(math.e - 1))  # Its softplus is 1.
     terms = mixin(worked_context(answer_priors=torch.tensor([[0.7, 0.2, 0.1]])))
     assert terms["learned_mixin"].item() == pytest.approx(0.1173, abs=1e-4)

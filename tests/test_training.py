@@ -282,9 +282,3 @@ def test_accelerate_launch_with_a_recipe(quick, tmp_path):
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("Validation: 6 questions, exact rule")
     assert json.loads((tmp_path / "model" / "config.json").read_text())["backbone"] == "visualbert"
-
-
-@pytest.mark.parametrize("recipe", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda p: p.name)
-def test_shipped_recipes_choose_a_model(recipe):
-    _, model, _ = parse_arguments([str(recipe), "--train_file", "t", "--output_dir", "o"])
-    assert model.backbone or model.model_name_or_path

@@ -78,11 +78,12 @@ class IsvqaConfig(PreTrainedConfig):
     scrubbing_form: str = "ce"
     scrubbing_weight: float = 0.1
     count_regression_weight: float = 0.1
-    mixin_entropy_weight: float = 0.36
+    mixin_entropy_weight: float = 0.036
 
     count_aware: bool = False
     count_aware_placement: str = "after"
     count_across_views: bool = False
+    counting_weight: float = 1.0
     count_hidden_size: int = 64
     max_count_regions: int = 32
 

@@ -42,19 +42,12 @@ class OwnStart(nn.Module):
     reset_parameters: Callable[[], None]
 
 
-class ZeroEmbedding(nn.Embedding, OwnStart):
+class ZeroEmbedding(nn.Embedding):
     """An embedding that starts at zero, so adding it leaves a pretrained model as it was."""
 
-    def reset_parameters(self) -> None:
-        nn.init.zeros_(self.weight)
 
-
-class ZeroLinear(nn.Linear, OwnStart):
+class ZeroLinear(nn.Linear):
     """A projection that starts at zero, for the same reason."""
-
-    def reset_parameters(self) -> None:
-        for parameter in self.parameters():
-            nn.init.zeros_(parameter)
 
 
 class Dense(nn.Linear, OwnStart):

@@ -19,9 +19,10 @@ from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.counting.regions import CountAwareFeatures
 from isvqa_hf.modeling.heads import AnswerHead, answer_loss
 from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
-from isvqa_hf.modeling.layers import OwnStart
+from isvqa_hf.modeling.layers import OwnStart, ZeroEmbedding, ZeroLinear
 from isvqa_hf.modeling.losses import loss_class
 from isvqa_hf.modeling.losses.base import LossContext
+from isvqa_hf.modeling.losses.counted import CountedLoss
 from isvqa_hf.modeling.recurrent import running_statistics
 from isvqa_hf.modeling.warm_start import LoadingReport, adapt_config, load_weights
 
@@ -63,11 +64,13 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
         self.losses = nn.ModuleDict(
             {name: loss_class(name)(self.config, self.backbone) for name in self.config.losses}
         )
+        if self.config.counting_weight and (self.count_aware or self.backbone.counts):
+            self.losses["counting"] = CountedLoss(self.config, self.backbone)
 
     @property
     def batch_fields(self) -> list[str]:
         """What a training batch must hold for the losses, beyond the inputs of `forward`."""
-        return [field for name in self.losses for field in loss_class(name).batch_fields]
+        return [field for name in self.config.losses for field in loss_class(name).batch_fields]
 
     @classmethod
     def from_backbone(
@@ -205,13 +208,16 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
         if self.count_aware is None:
             return self.backbone(encoded, set_index, questions)
         words = self.get_input_embeddings()(questions.input_ids)
-        states = self.count_aware(encoded.states, encoded.visuals, set_index, words, questions.mask)
+        states, count = self.count_aware(
+            encoded.states, encoded.visuals, set_index, words, questions.mask
+        )
         visuals = encoded.visuals.per_question(set_index)
         if self._counts_first:
             encoded = self.backbone.encode_sets(visuals._replace(features=states))
         else:
             encoded = EncodedSets(states, visuals.mask, visuals)
-        return self.backbone(encoded, None, questions)
+        output = self.backbone(encoded, None, questions)
+        return output._replace(counts=(*output.counts, count))
 
     def _rerun(
         self,
@@ -226,7 +232,7 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
 
     def _loss_terms(self, context: LossContext) -> dict[str, Tensor]:
         terms = {}
-        if not any(loss_class(name).replaces_answer_loss for name in self.losses):
+        if not any(loss_class(name).replaces_answer_loss for name in self.config.losses):
             terms["answer"] = context.answer_loss(context.logits)
         for loss in self.losses.values():
             terms |= loss(context)
@@ -240,6 +246,8 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
             module.reset_parameters()
         else:
             super()._init_weights(module)
+        if isinstance(module, ZeroEmbedding | ZeroLinear):
+            nn.init.zeros_(module.weight)
 
 
 def _questions(

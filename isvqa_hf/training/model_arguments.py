@@ -71,13 +71,14 @@ class ModelArguments:
     scrubbing_form: str | None = _choice("scrubbing_form", "The loss on scrubbed regions")
     scrubbing_weight: float | None = flag(None, "Scrubbing's weight; else 0.1.")
     count_regression_weight: float | None = flag(None, "The regression's weight; else 0.1.")
-    mixin_entropy_weight: float | None = flag(None, "Learned-Mixin's entropy weight; else 0.36.")
+    mixin_entropy_weight: float | None = flag(None, "Learned-Mixin's entropy weight; else 0.036.")
 
     count_aware: bool = flag(None, "Add count-aware features to the regions.")
     count_aware_placement: str | None = _choice(
         "count_aware_placement", "After or before the backbone's work on a set"
     )
     count_across_views: bool = flag(None, "Count an object once, whichever cameras see it.")
+    counting_weight: float | None = flag(None, "Of the loss on the module's own count; else 1.")
     count_hidden_size: int | None = flag(None, "Width of count-aware's question reader; else 64.")
     max_count_regions: int | None = flag(None, "The most regions that are counted; else 32.")
 
@@ -89,6 +90,7 @@ class ModelArguments:
             language_layers=1,
             region_layers=0,
             cross_layers=1,
+            counting_weight=0,
             count_hidden_size=1,
             max_count_regions=1,
             **{name: 0 for name in _METHOD_OF if name.endswith(("weight", "margin"))},
@@ -119,7 +121,7 @@ class ModelArguments:
         idle |= {"language_layers", "region_layers", "cross_layers"} - {*backbone.depth_settings}
         if not config.count_aware:
             idle |= {"count_aware_placement", "count_hidden_size"}
-            idle |= set() if backbone.counts else {"max_count_regions"}
+            idle |= set() if backbone.counts else {"max_count_regions", "counting_weight"}
         return [name for name in self.config_settings if name in idle]
 
 

@@ -23,6 +23,7 @@ SMALL_TRANSFORMER: dict[str, Any] = {
 class BackboneOutput(NamedTuple):
     joint: Tensor  # [questions, width], what the answer head reads
     question: Tensor  # [questions, hidden_size], computed without any image
+    counts: tuple[Tensor, ...] = ()  # [questions], from each counting module
 
 
 class Backbone(nn.Module, ABC):

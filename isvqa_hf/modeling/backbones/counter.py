@@ -38,8 +38,9 @@ class CounterBackbone(RecurrentBackbone):
         keys = per_question(self.region_keys(self.dropout(encoded.states)), set_index)
         logits = self.maps(agreement(keys, self.question_keys(self.dropout(question)).unsqueeze(1)))
         seen = glimpses(logits, *(per_question(part, set_index) for part in encoded[:2]))
-        code, _ = self.counter(logits[..., 0], encoded.visuals, set_index)
+        counts = self.counter(logits[..., 0], encoded.visuals, set_index)
         fused = agreement(
             self.from_regions(self.dropout(seen)), self.from_question(self.dropout(question))
         )
-        return BackboneOutput(self.norm(fused + self.from_count(code.to(fused.dtype))), question)
+        joint = self.norm(fused + self.from_count(counts.code.to(fused.dtype)))
+        return BackboneOutput(joint, question, (counts.count,))

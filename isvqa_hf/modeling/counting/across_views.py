@@ -11,6 +11,7 @@ from isvqa_hf.modeling.recurrent import unit_scale
 _LOOK_WIDTH = 16
 # Adam moves a weight by about the learning rate a step, and these few have far to go.
 _PACE = 10
+_FIRST_ODDS, _FIRST_STRICTNESS = 2, 3  # Twins a view apart start at about even odds.
 
 
 class SameObject(OwnStart):
@@ -40,9 +41,8 @@ class SameObject(OwnStart):
         looks = self.look(unit_scale(visuals.features)).float()
         unlike = torch.cdist(looks, looks).square().unsqueeze(-1) / _LOOK_WIDTH
         gaps = torch.cat([moved.abs(), _differences(ends - starts).abs(), unlike], dim=-1)
-        return (
-            2 + _PACE * odds.squeeze(-1) - gaps @ (3 * (_PACE * self.log_strictness).exp())
-        ).sigmoid()
+        strictness = _FIRST_STRICTNESS * (_PACE * self.log_strictness).clamp(max=8).exp()
+        return (_FIRST_ODDS + _PACE * odds.squeeze(-1) - (gaps * strictness).sum(-1)).sigmoid()
 
 
 def _differences(values: Tensor) -> Tensor:

@@ -1,18 +1,18 @@
 """Counting the regions that a question attends to, and telling a backbone the result."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.counting.across_views import SameObject
-from isvqa_hf.modeling.counting.module import CountingModule
+from isvqa_hf.modeling.counting.module import CountingModule, Counts
 from isvqa_hf.modeling.inputs import Visuals
 from isvqa_hf.modeling.layers import Dense, ZeroLinear, per_question
 from isvqa_hf.modeling.recurrent import (
     AdditiveAttention,
-    agreement,
     all_states,
-    last_state,
     unit_scale,
 )
 
@@ -27,10 +27,8 @@ class RegionCounter(nn.Module):
         self.counting = CountingModule()
         self.same_object = SameObject(config) if config.count_across_views else None
 
-    def forward(
-        self, logits: Tensor, visuals: Visuals, set_index: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """The count's code, [questions, code_width], and each region's share of the count."""
+    def forward(self, logits: Tensor, visuals: Visuals, set_index: Tensor | None) -> Counts:
+        """Its `shares` and `votes` are for all regions, and zero for those not counted."""
         logits = logits.float().masked_fill(~per_question(visuals.mask, set_index), -torch.inf)
         best, places = logits.topk(min(self.most, logits.shape[1]), dim=1, sorted=False)
         sets = torch.arange(len(logits), device=logits.device) if set_index is None else set_index
@@ -43,7 +41,11 @@ class RegionCounter(nn.Module):
         counts = self.counting(
             boxes[picks], best.sigmoid(), mask[picks], views[picks], same_object, self.most
         )
-        return counts.code, torch.zeros_like(logits).scatter(1, places, counts.shares)
+        shares, votes = (
+            torch.zeros_like(logits).scatter(1, places, top)
+            for top in (counts.shares, counts.votes)
+        )
+        return replace(counts, shares=shares, votes=votes)
 
 
 class CountAwareFeatures(nn.Module):
@@ -72,19 +74,21 @@ class CountAwareFeatures(nn.Module):
         set_index: Tensor | None,
         words: Tensor,
         word_mask: Tensor,
-    ) -> Tensor:
-        """[sets, regions, width] to [questions, regions, width]."""
-        question = last_state(all_states(self.reader, unit_scale(words).tanh()), word_mask)
+    ) -> tuple[Tensor, Tensor]:
+        """[sets, regions, width] to [questions, regions, width], and each question's count."""
+        states = all_states(self.reader, unit_scale(words).tanh())
+        # A new LSTM's last state has all but forgotten the one word that says what to count.
+        question = unit_scale(states.masked_fill(~word_mask.unsqueeze(-1), -1.0).amax(1))
         keys = per_question(self.region_keys(unit_scale(regions)), set_index)
-        logits = self.relevance(agreement(keys, self.question_keys(question).unsqueeze(1)))
-        code, shares = self.counter(logits.squeeze(-1), visuals, set_index)
+        logits = self.relevance(keys * self.question_keys(question).unsqueeze(1))
+        counts = self.counter(logits.squeeze(-1), visuals, set_index)
 
         regions = per_question(regions, set_index)
-        counted = shares.unsqueeze(-1).to(regions.dtype) * regions
+        counted = counts.shares.unsqueeze(-1).to(regions.dtype) * regions
         weights = self.attention(counted, per_question(visuals.mask, set_index), question)
-        return (
-            regions
-            + self.from_region(counted)
+        added = (
+            self.from_region(counted)
             + weights * self.from_question(question).unsqueeze(1)
-            + self.from_count(code.to(question.dtype)).unsqueeze(1)
+            + self.from_count(counts.code.to(question.dtype)).unsqueeze(1)
         )
+        return regions + added, counts.count
