@@ -7,9 +7,9 @@ from pathlib import Path
 
 from isvqa_hf.data.annotations import read_examples
 from isvqa_hf.data.dataset import to_dataset
-from isvqa_hf.data.delimited import read_rows
 from isvqa_hf.data.scenes import SceneSettings, write_scenes
 from isvqa_hf.data.splits import swap_image_sets
+from isvqa_hf.data.tables.delimited import read_rows
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.inference import IsvqaPredictor
 from isvqa_hf.metrics import Scores, score
@@ -54,7 +54,7 @@ def run_demo(folder: Path, seed: int = 0, train_scenes: int | None = None) -> De
 
 
 def needing_two_views(table: Path) -> list[Example]:
-    _, rows = read_rows(table, key_column="question")
+    rows = read_rows(table, key_column="question").rows
     pairs = zip(read_examples(table), rows, strict=True)
     return [example for example, (_, row) in pairs if row["needs_two_views"] == "yes"]
 

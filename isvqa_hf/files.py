@@ -21,8 +21,8 @@ PathLike: TypeAlias = str | os.PathLike[str]
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
-def read_text(path: Path) -> str:
-    """The content of a UTF-8 file, unpacked if its name ends in `.gz`."""
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """The content, unpacked if the name ends in `.gz`. Without `encoding`, it must be UTF-8."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -31,24 +31,32 @@ def read_text(path: Path) -> str:
         raise IsvqaError(f"{path}: cannot be read ({cause}). Check the path and file.") from error
     if len(content) > MAX_FILE_BYTES:
         raise IsvqaError(f"{path}: holds over {MAX_FILE_BYTES:,} bytes of text. Split it.")
+    remedy = "Save it as UTF-8"
+    remedy += ", or name its encoding, as in --encoding cp1252 or utf-16." if encoding else "."
+    name = (encoding or "utf-8").upper()
     try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise IsvqaError(f"{path}, line {line}: not UTF-8 text. Save it as UTF-8.") from error
+        text = content.decode(name).removeprefix("\ufeff")
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise IsvqaError(f"{path}, line {line}: not {name} text. {remedy}") from error
+    if "\0" in text:
+        raise IsvqaError(f"{path}: not {name} text, for it holds zero bytes. {remedy}")
     if not text.strip():
         raise IsvqaError(f"{path}: the file is empty. Check that it is the one you meant.")
     return text
 
 
-def read_json(path: Path) -> Any:
-    text = read_text(path)
-    if _nesting_depth(text) > MAX_JSON_DEPTH:
-        raise IsvqaError(f"{path}: nested deeper than {MAX_JSON_DEPTH} levels. Flatten it.")
+def read_json(path: Path, encoding: str | None = None) -> Any:
+    return parse_json(read_text(path, encoding), path)
+
+
+def parse_json(text: str, place: object) -> Any:
+    if text.count("[") + text.count("{") > MAX_JSON_DEPTH and _nesting_depth(text) > MAX_JSON_DEPTH:
+        raise IsvqaError(f"{place}: nested deeper than {MAX_JSON_DEPTH} levels. Flatten it.")
     try:
         return json.loads(text)
     except ValueError as error:
-        raise IsvqaError(f"{path}: not valid JSON ({error}). Mend it there.") from error
+        raise IsvqaError(f"{place}: not valid JSON ({error}). Mend it there.") from error
 
 
 def _nesting_depth(json_text: str) -> int:
@@ -71,6 +79,11 @@ def atomic_write(path: Path) -> Iterator[Path]:
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise IsvqaError(
+            f"{path} cannot be written ({error.strerror or error}). What was there is unharmed: "
+            "make room or choose another place, and run the command again."
+        ) from error
     finally:
         draft.unlink(missing_ok=True)
 

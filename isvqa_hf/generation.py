@@ -9,13 +9,12 @@ from typing import NamedTuple
 import torch
 from tqdm.auto import tqdm
 
-from isvqa_hf.data.checks import require_photos
+from isvqa_hf.data.checks import photo_places
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import PathLike
 from isvqa_hf.modeling.boxes import pairwise_iou
 from isvqa_hf.records import Example, RegionSet
 from isvqa_hf.vision.extractors import RegionExtractor
-from isvqa_hf.vision.photos import photo_keys
 from isvqa_hf.vision.store import RegionStore
 
 MIN_CONFIDENCE = 0.7
@@ -44,12 +43,10 @@ def generate_questions(
     min_confidence: float = MIN_CONFIDENCE,
 ) -> list[Example]:
     """New questions about the image sets of `examples`, whose own questions are not read."""
-    if not extractor.object_names:
+    if not (extractor.object_names and extractor.has_boxes):
         raise IsvqaError(f"The {extractor.name} extractor names no objects. Use the detector.")
-    places = require_photos(examples)
-    keys = photo_keys(places)
     store = RegionStore.for_extractor(extractor, region_store)
-    store.fill(extractor, keys, places)
+    keys = store.provide(extractor, photo_places(examples))
 
     generated = []
     sets = dict.fromkeys(example.images for example in examples)

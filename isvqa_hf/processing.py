@@ -14,23 +14,23 @@ from transformers import BatchFeature, PreTrainedTokenizerBase
 
 from isvqa_hf import folder as layout
 from isvqa_hf.batching import SetCollator, pad_questions, pad_sets
-from isvqa_hf.data.checks import require_photos
+from isvqa_hf.data.checks import photo_places
 from isvqa_hf.data.dataset import to_examples
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import PathLike, read_json, write_json
 from isvqa_hf.metrics import AnswerPriors, answer_credit, rule_for
 from isvqa_hf.pretrained import load_tokenizer
 from isvqa_hf.records import Example, RegionSet, check_image_set, check_question
-from isvqa_hf.text import answer_key, is_real_answer
-from isvqa_hf.vision.extractors import BlankExtractor, RegionExtractor, extractor_class
-from isvqa_hf.vision.photos import Photo, open_photo, photo_keys
+from isvqa_hf.text import answer_key, is_real_answer, plain_text
+from isvqa_hf.vision.extractors import BlankExtractor, RegionExtractor, load_extractor
+from isvqa_hf.vision.extractors.imported import NEEDS_ITS_STORE, ImportedFeatures
+from isvqa_hf.vision.photos import Photo, open_photo
 from isvqa_hf.vision.store import RegionStore
 
 logger = logging.getLogger(__name__)
 
 MAX_QUESTION_TOKENS = 64
 
-_BLANK_KEY = "blank"
 _HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "force_download")
 
 
@@ -87,6 +87,8 @@ class IsvqaProcessor:
         """One set's photos, in camera order. None stands for a missing camera."""
         if isinstance(self.extractor, BlankExtractor):
             return pad_sets([self.extractor()])
+        if isinstance(self.extractor, ImportedFeatures):
+            raise IsvqaError(NEEDS_ITS_STORE)
         photos = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else images
         check_image_set(photos, "The image set")
         regions = [None if photo is None else self.extractor(open_photo(photo)) for photo in photos]
@@ -98,7 +100,7 @@ class IsvqaProcessor:
 
     def tokenize(self, questions: Sequence[str]) -> list[list[int]]:
         # One question mark always, so that typing it or not never changes an answer.
-        texts = [question.strip().rstrip("? ") + "?" for question in questions]
+        texts = [plain_text(question).strip().rstrip("? ") + "?" for question in questions]
         words = self.tokenizer(
             texts, add_special_tokens=False, split_special_tokens=True, verbose=False
         )["input_ids"]
@@ -130,7 +132,8 @@ class IsvqaProcessor:
     def prepare(self, dataset: Dataset, store: RegionStore, rule: str = "auto") -> Dataset:
         """Add the columns that `collator` reads, and extract the photos that `store` lacks."""
         examples = to_examples(dataset)
-        set_keys = self._fill(store, examples)
+        keys = store.provide(self.extractor, photo_places(examples))
+        set_keys = [[path and keys[path] for path in example.images] for example in examples]
         labels = [self.soft_labels(example, rule) for example in examples]
         columns: dict[str, tuple[str, list[Any]]] = {
             "input_ids": ("int32", self.tokenize([example.question for example in examples])),
@@ -141,17 +144,6 @@ class IsvqaProcessor:
         for name, (dtype, values) in columns.items():
             dataset = dataset.add_column(name, values, feature=List(Value(dtype)))
         return dataset
-
-    def _fill(self, store: RegionStore, examples: list[Example]) -> list[list[str | None]]:
-        """The keys of each question's photos in `store`."""
-        if isinstance(self.extractor, BlankExtractor):
-            if _BLANK_KEY not in store:
-                store.add({_BLANK_KEY: self.extractor()})
-            return [[_BLANK_KEY]] * len(examples)
-        places = require_photos(examples)
-        keys = photo_keys(places)
-        store.fill(self.extractor, keys, places)
-        return [[path and keys[path] for path in example.images] for example in examples]
 
     def collator(self, store: RegionStore) -> SetCollator:
         return SetCollator(store, self.pad_token_id, len(self.answers))
@@ -176,8 +168,10 @@ class IsvqaProcessor:
         hub_options = {key: options[key] for key in _HUB_OPTIONS if key in options}
         folder = layout.find_model_folder(name_or_path, **hub_options)
         settings = read_json(folder / layout.PROCESSOR_FILE)
-        extractor = extractor_class(settings.pop("extractor")).load(
-            folder / layout.EXTRACTOR_FOLDER, settings.pop("extractor_settings")
+        extractor = load_extractor(
+            settings.pop("extractor"),
+            folder / layout.EXTRACTOR_FOLDER,
+            settings.pop("extractor_settings"),
         )
         priors_file = folder / layout.PRIORS_FILE
         priors = AnswerPriors(read_json(priors_file)) if priors_file.exists() else None

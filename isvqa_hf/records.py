@@ -75,6 +75,7 @@ class Detection(NamedTuple):
     label: str
     color: str | None
     confidence: float
+    attribute: str | None = None  # Such as "wooden", where imported features have one.
 
 
 @dataclass(frozen=True, slots=True)

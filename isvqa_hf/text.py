@@ -1,6 +1,7 @@
 """Which answers count as the same, and what type a question has."""
 
 import re
+import unicodedata
 from functools import lru_cache
 
 UNKNOWN_ANSWER = "<unk>"
@@ -10,6 +11,9 @@ _THOUSANDS_COMMA = re.compile(r"[0-9],[0-9]")
 _FULL_STOP = re.compile(r"\.(?![0-9])")
 # The official scorer passes the flag re.UNICODE, which is 32, where a count belongs.
 _MAX_FULL_STOPS = 32
+
+_DECIMAL_COMMA = re.compile(r"^(\d+),(\d{1,2})$")
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 _ARTICLES = {"a", "an", "the"}
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten"
@@ -74,14 +78,23 @@ def normalize_answer(answer: str) -> str:
     return " ".join(_CONTRACTIONS.get(word, word) for word in words)
 
 
+def plain_text(text: str) -> str:
+    """One form for what looks alike: macOS's split accents, curly apostrophes, wide letters."""
+    return (
+        text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_STRAIGHT_QUOTES)
+    )
+
+
+@lru_cache(maxsize=2**18)
 def answer_key(answer: str) -> str:
     """Equal for answers that match. "A" and "+" normalise to nothing, yet are different answers."""
-    return whole_number(normalize_answer(answer)) or trim_answer(answer).lower()
+    text = _DECIMAL_COMMA.sub(r"\1.\2", trim_answer(plain_text(answer)))  # Or 2,5 would be 25.
+    return whole_number(normalize_answer(text)) or text.lower()
 
 
 def whole_number(text: str) -> str:
-    """Spreadsheets and pandas write 3 as 3.0. Other text is left alone."""
-    return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
+    """Spreadsheets and pandas write 3 as 3.0 or 3,0. Other text is left alone."""
+    return text[:-2] if text.endswith((".0", ",0")) and text[:-2].isdecimal() else text
 
 
 def is_real_answer(answer: str) -> bool:
@@ -91,7 +104,7 @@ def is_real_answer(answer: str) -> bool:
 
 def question_type(question: str) -> str:
     """The first two words, for data that names no types."""
-    return " ".join(re.findall(r"[\w']+", question.lower())[:2])
+    return " ".join(re.findall(r"[\w']+", plain_text(question).lower())[:2])
 
 
 def asks_for_count(question: str) -> bool:

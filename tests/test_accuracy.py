@@ -134,3 +134,19 @@ def test_yes_on_real_vqa_matches_a_direct_count(shared_data):
     result = score(["yes"] * len(records), read_examples(files))
     assert (result.count, result.accuracy_rule, len(result.per_type)) == (2962, "official", 65)
     assert result.accuracy == pytest.approx(100 * sum(expected) / len(expected), abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "match"),
+    [
+        ("caf\u00e9", "cafe\u0301", True),
+        ("man's", "man\u2019s", True),
+        ("two", "\uff54\uff57\uff4f", True),
+        ("2.5", "2,5", True),
+        ("3", "3,0", True),
+        ("1000", "1,000", True),
+        ("25", "2,5", False),
+    ],
+)
+def test_what_keyboards_and_spreadsheets_spell_differently(first, second, match):
+    assert vqa_accuracy([first], [[second]]) == 100 * match

@@ -9,7 +9,7 @@ import isvqa_hf
 
 # A room imports only rooms before it.
 ROOMS = """errors limits text object_names records files folder metrics data pretrained hardware
-vision hub modeling batching processing loss_inputs generation inference training demo auto
+vision checking hub modeling batching processing loss_inputs generation inference training demo auto
 __init__ cli __main__""".split()
 
 

@@ -72,7 +72,7 @@ def test_boxes_become_clamped_corners_and_no_object_is_never_a_label(tiny_detr):
     ImageDraw.Draw(photo).rectangle((70, 6, 99, 24), "blue")
     regions = extractor(photo)
     np.testing.assert_allclose(regions.boxes[0], [0.7, 0.1, 1, 0.4], atol=1e-6)
-    assert regions.detections[0] == ("person", "blue", pytest.approx(0.3))
+    assert regions.detections[0][:3] == ("person", "blue", pytest.approx(0.3))
 
 
 def test_grid_and_detector_keep_their_own_columns(tiny_dino, tiny_detr):

@@ -8,6 +8,7 @@ SNIPPETS = {
     f"{page.name}-{number}": code
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+    if not re.search('"(drivelm|nlvr)', code)  # test_real_data.py runs these on their data.
 }
 
 

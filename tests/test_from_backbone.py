@@ -180,3 +180,40 @@ def test_what_cannot_work_is_refused(tmp_path):
         from_backbone(tmp_path, hidden_size=32)
     with pytest.raises(IsvqaError, match="Did you mean cross_layers"):
         from_backbone(tmp_path, cros_layers=1)
+
+
+PTH_LAYOUTS = {
+    "pre-trained": {"lxmert.": "module.bert.", "answer_head.": "module.answer_head."},
+    "fine-tuned": {"lxmert.": "lxrt_encoder.model.module.bert.", "answer_head.": ""},
+}
+
+
+@pytest.mark.parametrize("layout", PTH_LAYOUTS)
+def test_original_pth_files_give_the_stock_logits(layout, tmp_path):
+    stock = saved(hf.LxmertForQuestionAnswering, LXMERT, tmp_path)
+    state = {"module.cls.predictions.bias": torch.zeros(30)}
+    for name, tensor in stock.state_dict().items():
+        start = name[: name.index(".") + 1]
+        state[PTH_LAYOUTS[layout][start] + name.removeprefix(start)] = tensor
+    torch.save(state, tmp_path / "BEST.pth")
+    heads = LXMERT.num_attention_heads
+    model = IsvqaForQuestionAnswering.from_backbone(
+        tmp_path / "BEST.pth", num_attention_heads=heads
+    )
+    assert_close(model(**batch()).logits, stock_logits(stock, batch()))
+    assert "cls.predictions.bias" in model.loading_report.unused
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"fc.weight": torch.zeros(2)}, "not an LXMERT"),
+        ({"epoch": 3}, "more than a model's tensors"),
+        ({"hook": print}, "not tensors alone"),
+        (None, "not a PyTorch file"),
+    ],
+)
+def test_other_files_get_a_plain_message(content, message, tmp_path):
+    torch.save(content, tmp_path / "a.pth") if content else (tmp_path / "a.pth").write_text("hello")
+    with pytest.raises(IsvqaError, match=message):
+        IsvqaForQuestionAnswering.from_backbone(tmp_path / "a.pth")

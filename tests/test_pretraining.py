@@ -11,7 +11,7 @@ from tiny import assert_close, batch, tiny_model, training_batch
 
 from isvqa_hf import Example, IsvqaError, IsvqaForPreTraining, IsvqaPredictor, RegionSet
 from isvqa_hf.data.annotations import read_examples
-from isvqa_hf.data.table_writer import write_table
+from isvqa_hf.data.tables.writer import write_table
 from isvqa_hf.generation import questions_about
 from isvqa_hf.modeling.inputs import Questions
 from isvqa_hf.records import Detection

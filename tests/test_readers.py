@@ -11,6 +11,7 @@ from isvqa_hf import IsvqaError, load_annotations
 from isvqa_hf.data.annotations import read_examples
 from isvqa_hf.data.dataset import to_examples
 from isvqa_hf.files import read_json
+from isvqa_hf.metrics import credits
 
 CLEAN = 'image,question,answer\na.jpg,"what, exactly?",None\nsub/b.jpg,how many?,02\n'
 
@@ -178,8 +179,14 @@ def test_vqa_files_of_different_splits_are_refused(vqa):
         ('{"data": [', "not valid JSON"),
         ('{"rows": []}', "neither official VQA nor ISVQA"),
         ('{"data": []}', "empty"),
-        ('{"data": [{"question_id": 1}]}', "record 1: there is no 'question_str'"),
-        ('{"data": [{"question_id": null}]}', "record 1: 'question_id' holds None"),
+        (
+            '{"data": [{"question_id": 1, "question_str": "q"}]}',
+            "record 1: there is no 'image_names'",
+        ),
+        (
+            '{"data": [{"question_id": null, "question_str": "q"}]}',
+            "record 1: 'question_id' holds None",
+        ),
         ("[" * 100_000, "deeper than 64"),
     ],
     ids=lambda value: value[:30],
@@ -206,6 +213,39 @@ def test_brackets_inside_strings_are_not_nesting(tmp_path):
         content = [content]
     (tmp_path / "deep.json").write_text(json.dumps(content))
     assert read_json(tmp_path / "deep.json") == content
+
+
+def test_vqa_cp_is_bare_lists_whose_annotations_name_the_coco_split(vqa, tmp_path):
+    annotations = [record | {"coco_split": "val2014"} for record in vqa.annotations]
+    for name, records in {"q.json": vqa.questions, "a.json": annotations}.items():
+        (tmp_path / name).write_text(json.dumps(records))
+    examples = read_examples([tmp_path / "a.json", tmp_path / "q.json"])
+    assert [e.images for e in examples] == [e.images for e in read_examples(vqa())]
+    assert examples[1].answers == ("a1",) * 10
+
+
+def test_vqa_v1_multiple_choice_questions_read_as_open_ones(vqa):
+    choices = [record | {"multiple_choices": ["a0", "a1"]} for record in vqa.questions]
+    assert read_examples(vqa(questions=choices)) == read_examples(vqa())
+
+
+@pytest.mark.parametrize(
+    "label",
+    [{"net": 1, "mesh": 0.3, "Fence": 0.9}, {"2": 0.6}, {"a": 0.5, "b": 1.0}, {"x": 2 / 3}, {}],
+    ids=str,
+)
+def test_lxmerts_soft_scores_are_earned_exactly(read, label, tmp_path):
+    record = {"question_id": 5, "img_id": "COCO_val2014_000000000009", "sent": "What?"}
+    asked, unanswered = read(json.dumps([record | {"label": label}, record]), "minival.json")
+    assert asked.images == (str(tmp_path / "COCO_val2014_000000000009.jpg"),)
+    assert unanswered.answers == ()
+    earned = credits([*label, "other"], [asked] * (len(label) + 1))
+    assert earned == pytest.approx([*label.values(), 0])
+
+
+def test_a_soft_score_that_no_rule_gives_is_refused(read):
+    with pytest.raises(IsvqaError, match="record 1: 'label'"):
+        read('[{"question_id": 5, "img_id": "a", "sent": "q", "label": {"x": 0.45}}]', "d.json")
 
 
 def test_real_isvqa_records(shared_data):

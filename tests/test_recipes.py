@@ -71,6 +71,8 @@ def run_recipe(isvqa, data, stand_ins, tiny_bert, tiny_dino, tiny_detr, tmp_path
         result = isvqa(command, RECIPES[name], *flags, "--max_steps", 2, "--eval_steps", 2)
         assert result.code == 0, result.err
         assert "has no effect" not in result.err
+        from_lxmert = "lxmert-base" in recipe.get("model_name_or_path", "")
+        assert ("pre-trained on the questions of COCO" in result.err) == from_lxmert
         return recipe, json.loads((tmp_path / output / "config.json").read_text())
 
     return run

@@ -1,9 +1,15 @@
+from collections import Counter
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from isvqa_hf import Example, IsvqaError
+from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.data.changing_priors import changing_priors_split, prior_distance
 from isvqa_hf.data.splits import hold_out, swap_image_sets
+from isvqa_hf.data.tables.writer import write_json_lines
 
 
 def examples_of(sets):
@@ -46,3 +52,85 @@ def test_swapping_leaves_no_question_its_own_set(sets):
     swapped = swap_image_sets(examples)
     assert all(new.images != old.images for new, old in zip(swapped, examples, strict=True))
     assert {example.images for example in swapped} == {example.images for example in examples}
+
+
+def answered(counts, question="how many"):
+    answers = [answer for answer, count in counts.items() for _ in range(count)]
+    return [Example(str(n), question, (str(n),), (answer,)) for n, answer in enumerate(answers)]
+
+
+def tally(examples):
+    return Counter(example.answers[0] for example in examples)
+
+
+def test_changing_priors_worked_example():
+    training, test = changing_priors_split(answered({"c": 20, "a": 50, "b": 30}))
+    assert (tally(training), tally(test)) == (
+        {"a": 40, "b": 6, "c": 16},
+        {"a": 10, "b": 24, "c": 4},
+    )
+    assert prior_distance(training, test) == pytest.approx(0.5348, abs=1e-4)
+    assert prior_distance(training, training) == pytest.approx(0)
+
+
+@given(st.dictionaries(st.sampled_from("bcdef"), st.integers(1, 9), min_size=2), st.integers())
+def test_the_strict_form_shares_no_answer_and_loses_no_question(counts, seed):
+    examples = answered(counts)
+    training, test = changing_priors_split(examples, 1, seed)
+    assert sorted(training + test, key=lambda e: int(e.question_id)) == examples
+    assert not tally(training) & tally(test)
+    assert min(counts, key=lambda answer: (-counts[answer], answer)) in tally(training)
+    assert prior_distance(training, test) == 1
+
+
+def split(isvqa, table, folder, *flags):
+    report = isvqa("split", "--data", table, "--output_dir", folder, *flags, "--json").json
+    return report, {name: read_examples(part["file"]) for name, part in report.items()}
+
+
+def photos(examples):
+    return {path for example in examples for path in example.images}
+
+
+def test_split_by_set_keeps_every_row_and_shares_no_photo(isvqa, scenes, tmp_path):
+    report, parts = split(isvqa, scenes, tmp_path)
+    original = read_examples(scenes)
+    together = sorted(
+        (e for part in parts.values() for e in part), key=lambda e: int(e.question_id)
+    )
+    assert [replace(e, source="") for e in together] == [replace(e, source="") for e in original]
+    assert sum(len(photos(part)) for part in parts.values()) == len(photos(original))
+    shares = [part["questions"] / len(original) for part in report.values()]
+    assert shares == pytest.approx([0.7, 0.1, 0.2], abs=0.05)
+    assert "exists already" in isvqa("split", "--data", scenes, "--output_dir", tmp_path).error
+
+
+def test_split_by_priors_moves_the_test_and_not_its_validation(isvqa, scenes, tmp_path):
+    flags = ["--by", "changing_priors", "--validation_fraction", 0.3]
+    report, parts = split(isvqa, scenes, tmp_path, *flags)
+    assert report["test"]["prior_distance"] > report["validation"]["prior_distance"] + 0.2
+    assert report["test"]["guessing_accuracy"] < report["train"]["guessing_accuracy"] / 2
+    assert not photos(parts["train"]) & photos(parts["validation"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--prior_shift 0.9", "not for --by image_set"),
+        ("--test_fraction 0.95", "Nothing would be left"),
+        ("--test_fraction 20", "not a share"),
+    ],
+)
+def test_bad_split_flags(flags, message, isvqa, scenes, tmp_path):
+    assert (
+        message in isvqa("split", "--data", scenes, "--output_dir", tmp_path, *flags.split()).error
+    )
+
+
+def test_written_splits_keep_what_decides_a_score(tmp_path):
+    images = (str(tmp_path / "a|b.jpg"), None)
+    example = Example(
+        "007", "=q\u2028?", images, ("x", "<unk>", "02"), "is the", "x", "isvqa", "", "other"
+    )
+    write_json_lines(tmp_path / "t.jsonl", [replace(example, answers=("x", "", "02"))])
+    assert replace(read_examples(tmp_path / "t.jsonl")[0], source="") == example

@@ -11,8 +11,8 @@ from conftest import ROOT
 from safetensors.torch import load_file
 
 from isvqa_hf import AnswerPriors, IsvqaConfig, IsvqaPredictor, hardware
+from isvqa_hf.data.answers import choose_answers
 from isvqa_hf.training.parsing import parse_arguments
-from isvqa_hf.training.vocabulary import choose_answers
 
 
 def results(folder):

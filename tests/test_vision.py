@@ -78,22 +78,43 @@ def encoded(image, **options):
     return buffer.getvalue()
 
 
-def test_exif_rotation_is_applied():
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    assert open_photo(encoded(drawing(), format="JPEG", exif=exif)).size == (60, 80)
-
-
 @pytest.mark.parametrize(
     ("image", "pixel"),
     [
         (Image.new("I;16", (4, 4), 128 * 256), (128, 128, 128)),
         (Image.new("RGBA", (4, 4), (9, 9, 9, 0)), (255, 255, 255)),
         (Image.new("L", (4, 4), 7), (7, 7, 7)),
+        (Image.new("LA", (4, 4), (7, 255)), (7, 7, 7)),
+        (Image.new("1", (4, 4), 1), (255, 255, 255)),
+        (Image.new("RGB", (4, 4), (200, 10, 10)).quantize(), (200, 10, 10)),
     ],
 )
 def test_modes_become_rgb(image, pixel):
     assert open_photo(encoded(image, format="PNG")).getpixel((0, 0)) == pixel
+
+
+@pytest.mark.parametrize(
+    ("mode", "value", "format", "pixel"),
+    [
+        ("CMYK", (0, 255, 255, 0), "JPEG", (255, 0, 0)),
+        ("RGB", (255, 0, 0), "WEBP", (255, 0, 0)),
+        ("I", 128 * 256, "TIFF", (128, 128, 128)),
+    ],
+)
+def test_other_formats_keep_their_colour(mode, value, format, pixel):
+    photo = open_photo(encoded(Image.new(mode, (8, 8), value), format=format))
+    assert photo.getpixel((4, 4)) == pytest.approx(pixel, abs=3)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+def test_a_rotated_photo_is_the_same_from_path_bytes_and_object(format, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # A quarter turn clockwise: the top right corner goes to the bottom right.
+    (path := tmp_path / "photo").write_bytes(encoded(drawing(), format=format, exif=exif))
+    with Image.open(path) as image:
+        first, *others = map(open_photo, (path, path.read_bytes(), image))
+    assert first.getpixel((55, 70)) == pytest.approx((255, 0, 0), abs=30)
+    assert all(other.tobytes() == first.tobytes() for other in others)
 
 
 @pytest.mark.parametrize("side", [10_001, 20_000])
@@ -139,14 +160,11 @@ def test_store_extracts_each_content_once(tmp_path):
     assert np.array_equal(pickle.loads(pickle.dumps(store))[key].features, expected.features)
 
 
-def test_a_broken_photo_keeps_earlier_work(tmp_path):
-    drawing().save(tmp_path / "a.png")
-    (tmp_path / "cut.jpg").write_bytes(
-        encoded(Image.effect_noise((99, 99), 50), format="JPEG")[:2000]
-    )
-    with pytest.raises(IsvqaError, match=r"cut\.jpg cannot be read"):
-        fill(tmp_path / "store", [tmp_path / "a.png", tmp_path / "cut.jpg"])
-    assert fill(tmp_path / "store", [tmp_path / "a.png"])[1] == 0
+def test_a_photo_cut_short_is_found_before_extraction(tmp_path):
+    cut = encoded(Image.effect_noise((99, 99), 50), format="JPEG")[:2000]
+    (tmp_path / "cut.jpg").write_bytes(cut)
+    with pytest.raises(IsvqaError, match=r"row 2: .*cut\.jpg cannot be read"):
+        photo_keys({str(tmp_path / "cut.jpg"): "row 2"})
 
 
 def test_store_keeps_arrays_that_are_not_contiguous(tmp_path):

@@ -8,17 +8,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from isvqa_hf import __version__
-from isvqa_hf.cli import ask, demo, generate, predict, pretrain, score, train
+from isvqa_hf.cli import ask, check, demo, extract, generate, predict, pretrain, score, split, train
 from isvqa_hf.errors import IsvqaError, did_you_mean
 
 _COMMANDS = {
-    "demo": demo,
-    "train": train,
-    "predict": predict,
-    "ask": ask,
-    "score": score,
-    "generate": generate,
-    "pretrain": pretrain,
+    module.__name__.rpartition(".")[2]: module
+    for module in (demo, check, split, extract, train, predict, ask, score, generate, pretrain)
 }
 # Their flags are transformers', so they have a parser of their own.
 _TRAINING_COMMANDS = ("train", "pretrain")
@@ -34,20 +29,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show every answer.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _dispatch(list(sys.argv[1:] if argv is None else argv))
+        return _dispatch(list(sys.argv[1:] if argv is None else argv)) or 0
     except (IsvqaError, OSError) as error:
         print(f"isvqa: error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("isvqa: interrupted", file=sys.stderr)
         return 130
-    return 0
 
 
-def _dispatch(argv: list[str]) -> None:
+def _dispatch(argv: list[str]) -> int | None:
     if argv and argv[0] in _TRAINING_COMMANDS:
-        _COMMANDS[argv[0]].run(argv[1:])
-        return
+        return _COMMANDS[argv[0]].run(argv[1:])
     parser = _Parser(prog="isvqa", description="Answer questions about sets of images.")
     parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(dest="command", required=True)
@@ -60,7 +53,7 @@ def _dispatch(argv: list[str]) -> None:
     if argv and argv[0] in _COMMANDS:
         _require_known_flags(subparsers.choices[argv[0]], argv[1:])
     args = parser.parse_args(argv)
-    _COMMANDS[args.command].run(args)
+    return _COMMANDS[args.command].run(args)
 
 
 def _require_known_flags(parser: argparse.ArgumentParser, argv: list[str]) -> None:

@@ -2,7 +2,13 @@
 
 import argparse
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from isvqa_hf.data.reading import Reading
+    from isvqa_hf.records import Example
+
+DATA_HELP = "a table, a dataset, or the field's JSON: for VQA, its two files"
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -12,14 +18,37 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--data",
-        nargs="+",
-        required=True,
-        metavar="FILE",
-        help="a CSV table, ISVQA JSON, or VQA's questions and annotations files",
-    )
+    parser.add_argument("--data", nargs="+", required=True, metavar="FILE", help=DATA_HELP)
+    add_reading(parser)
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--image_root", help="where photo paths start; else the data's folder")
+    parser.add_argument(
+        "--columns", nargs="+", metavar="OURS=YOURS", help="a table's own names: question=Frage"
+    )
+    parser.add_argument("--encoding", help="of data files that are not UTF-8, such as cp1252")
+
+
+def reading(args: argparse.Namespace) -> "Reading":
+    from isvqa_hf.data.reading import Reading
+
+    return Reading(args.image_root, args.encoding, args.columns)
+
+
+def read_data(
+    args: argparse.Namespace, files: list[str], split: str | None = None
+) -> "list[Example]":
+    from isvqa_hf.data.annotations import read_examples
+
+    return read_examples(
+        files, args.image_root, encoding=args.encoding, columns=args.columns, usual_split=split
+    )
+
+
+def add_photo_source(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--region_store", help="imported features, in place of the photos")
+    parser.add_argument("--no_photos", action="store_true", help="go by the photos' names alone")
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +59,12 @@ def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
     return int(text)
+
+
+def share(text: str) -> float:
+    if not 0 <= (value := float(text)) <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share from 0 to 1")
+    return value
 
 
 def print_json(content: dict[str, Any]) -> None:

@@ -26,13 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from isvqa_hf.data.annotations import read_examples
     from isvqa_hf.data.dataset import to_dataset
     from isvqa_hf.data.predictions import check_output, write_predictions
     from isvqa_hf.data.splits import swap_image_sets
 
     check_output(args.output)
-    examples = read_examples(args.data, args.image_root)
+    examples = options.read_data(args, args.data)
     predictor = options.load_predictor(args)
     dataset = to_dataset(swap_image_sets(examples) if args.swap_images else examples)
     predictions = predictor.predict(

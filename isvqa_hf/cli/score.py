@@ -23,18 +23,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from isvqa_hf.data.annotations import read_examples
     from isvqa_hf.data.checks import require_answers
     from isvqa_hf.data.predictions import read_predictions
     from isvqa_hf.metrics import AnswerPriors, score
     from isvqa_hf.metrics.summary import Summary
 
-    examples = read_examples(args.data, args.image_root)
+    examples = options.read_data(args, args.data)
     require_answers(examples)
     answers = read_predictions(args.predictions, examples)
     priors = None
     if args.train_file:
-        training = read_examples(args.train_file, args.image_root)
+        training = options.read_data(args, args.train_file, "train")
         require_answers(training)
         priors = AnswerPriors.from_examples(training)
 

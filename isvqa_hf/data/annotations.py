@@ -1,30 +1,27 @@
-"""From data files to `Example`s, whatever the format."""
+"""From data files and datasets to `Example`s, whatever the format."""
 
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias, Union
 
-from isvqa_hf.data.isvqa import read_isvqa
-from isvqa_hf.data.table import read_table
-from isvqa_hf.data.vqa import read_vqa
+from isvqa_hf.data.formats import read_json_files
+from isvqa_hf.data.reading import Reading
+from isvqa_hf.data.tables import TABLE_READERS, read_xlsx
+from isvqa_hf.data.tables.arrow import table_of_dataset
+from isvqa_hf.data.tables.examples import table_examples
+from isvqa_hf.data.tables.hub_datasets import choose_split, open_dataset
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.files import PathLike, read_json
-from isvqa_hf.records import Example, check_image_set, check_question
+from isvqa_hf.files import PathLike
+from isvqa_hf.records import Example
 
-JsonReader = Callable[[dict[Path, dict[str, Any]], Path | None], list[Example]]
+if TYPE_CHECKING:
+    from datasets import Dataset
 
-TABLE_READERS: dict[str, Callable[[Path, Path], list[Example]]] = {
-    ".csv": read_table,
-    ".tsv": read_table,
-    ".txt": read_table,
-}
-# By the top-level key that gives a format away.
-JSON_READERS: dict[str, JsonReader] = {
-    "questions": read_vqa,
-    "annotations": read_vqa,
-    "data": read_isvqa,
-}
+Source: TypeAlias = Union[PathLike, Sequence[PathLike], "Dataset"]
+
+_SUFFIXES = (*TABLE_READERS, ".json")
 
 
 def format_suffix(path: Path) -> str:
@@ -32,47 +29,77 @@ def format_suffix(path: Path) -> str:
 
 
 def read_examples(
-    files: PathLike | Sequence[PathLike], image_root: PathLike | None = None
+    files: Source,
+    image_root: PathLike | None = None,
+    *,
+    encoding: str | None = None,
+    columns: Mapping[str, str] | Sequence[str] | None = None,
+    usual_split: str | None = None,
 ) -> list[Example]:
-    """Read one table, one ISVQA file, or VQA's questions and annotations in either order.
-
-    Photo paths are taken from `image_root`, or else from the folder of the file that names them.
-    """
-    names = [files] if isinstance(files, str | os.PathLike) else files
-    paths = [Path(name).expanduser() for name in names]
-    root = None if image_root is None else Path(image_root).expanduser()
-    for path in paths:
-        if not path.is_file():
-            raise IsvqaError(f"{path}: there is no such file. Check the path.")
-        if format_suffix(path) not in (*TABLE_READERS, ".json"):
-            raise IsvqaError(f"{path}: this kind of file is not read. Save it as .csv (UTF-8).")
-
-    if all(format_suffix(path) == ".json" for path in paths):
-        examples = _read_json_files(paths, root)
-    elif len(paths) == 1:
-        examples = TABLE_READERS[format_suffix(paths[0])](paths[0], root or paths[0].parent)
-    else:
-        raise IsvqaError(f"{', '.join(map(str, paths))}: give one table, or join them into one.")
-
-    for example in examples:
-        check_question(example.question, example.source)
-        check_image_set(example.images, example.source)
+    """Read a table, a dataset or one of the field's formats. Any bad row is an error."""
+    reading = Reading(image_root, encoding, columns)
+    examples = read_good_rows(files, reading, usual_split)
+    reading.problems.stop_on_errors()
     return examples
 
 
-def _read_json_files(paths: list[Path], image_root: Path | None) -> list[Example]:
-    documents = {path: read_json(path) for path in paths}
-    readers = {_json_reader(path, content) for path, content in documents.items()}
-    if len(readers) != 1:
-        raise IsvqaError(f"{', '.join(map(str, paths))}: give the files of one data set.")
-    return readers.pop()(documents, image_root)
+def read_good_rows(
+    files: Source, reading: Reading, usual_split: str | None = None
+) -> list[Example]:
+    """Bad rows go into `reading.problems`. A file that cannot be read at all is an error.
+
+    Args:
+        usual_split: The part of a dataset to read if the user named none.
+    """
+    if hasattr(files, "column_names"):
+        table = table_of_dataset("dataset", choose_split("dataset", files, None, usual_split))
+        return table_examples(table, Path(), reading)
+    names = [files] if isinstance(files, str | os.PathLike) else list(files)
+    paths = [Path(name).expanduser() for name in names]
+    if paths and all(format_suffix(path) == ".json" for path in paths):
+        return read_json_files([_existing(path) for path in paths], reading)
+    if len(paths) != 1:
+        raise IsvqaError(f"{', '.join(map(str, paths))}: give one table, or join them into one.")
+
+    path, part = _with_part(paths[0])
+    if path.is_dir() or _may_be_on_the_hub(path):
+        metadata = _image_folder_metadata(path, part or usual_split)
+        if metadata is None:
+            table = table_of_dataset(str(paths[0]), open_dataset(str(path), part, usual_split))
+            return table_examples(table, path if path.is_dir() else Path(), reading)
+        path, part = metadata, None
+    if format_suffix(_existing(path)) not in TABLE_READERS:
+        raise IsvqaError(
+            f"{path}: this kind of file is not read. Save it as .csv (UTF-8) or .xlsx."
+        )
+    read = TABLE_READERS[format_suffix(path)]
+    if part and read is not read_xlsx:
+        raise IsvqaError(f"{path} has no sheets or splits. Leave out :{part}")
+    table = read_xlsx(path, reading, part) if part else read(path, reading)
+    return table_examples(table, path.parent, reading)
 
 
-def _json_reader(path: Path, content: Any) -> JsonReader:
-    for key, reader in JSON_READERS.items():
-        if isinstance(content, dict) and key in content:
-            return reader
-    raise IsvqaError(
-        f"{path}: neither official VQA nor ISVQA JSON: the top level has none of the keys "
-        f"{', '.join(JSON_READERS)}. For your own data, use a CSV table."
-    )
+def _existing(path: Path) -> Path:
+    if not path.is_file():
+        raise IsvqaError(f"{path}: there is no such file. Check the path.")
+    return path
+
+
+def _with_part(path: Path) -> tuple[Path, str | None]:
+    """`book.xlsx:Sheet2` names a sheet, and `owner/name:test` a split."""
+    name, colon, part = path.name.rpartition(":")
+    return (path.with_name(name), part) if colon and name and not path.exists() else (path, None)
+
+
+def _may_be_on_the_hub(path: Path) -> bool:
+    """Not "data/typo" where "data" is a folder here, nor "dta/train.csv"."""
+    is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path.as_posix())
+    return bool(is_name) and not path.parent.is_dir() and format_suffix(path) not in _SUFFIXES
+
+
+def _image_folder_metadata(folder: Path, split: str | None) -> Path | None:
+    """Read as any table, because datasets' own loader would alter its answers."""
+    if found := [*folder.glob("metadata.*")]:
+        return found[0]
+    parts = {file.parent.name: file for file in sorted(folder.glob("*/metadata.*"))}
+    return choose_split(str(folder), parts, split, None) if parts else None

@@ -1,39 +1,62 @@
-"""What must hold before long work starts."""
+"""What can be said against questions without opening a photo."""
 
-import os
+import re
 from collections.abc import Sequence
+from pathlib import Path
 
-from isvqa_hf.errors import IsvqaError
+from isvqa_hf.data.problems import Problems
 from isvqa_hf.records import Example
 
 
-def require_answers(examples: Sequence[Example]) -> None:
+def note_missing_answers(examples: Sequence[Example], problems: Problems) -> None:
     unanswered = [example for example in examples if not example.answers]
-    if len(unanswered) == len(examples):
-        raise IsvqaError(
-            f"{unanswered[0].source}: neither this question nor any other has an answer. A table "
-            "needs an 'answer' or 'answers' column; VQA questions need their annotations file."
+    if len(unanswered) == len(examples) > 0:
+        problems.error(
+            "blank answer",
+            unanswered[0].source,
+            "neither this question nor any other has an answer. A table needs an 'answer' or "
+            "'answers' column (or --columns answer=NAME); VQA questions need their annotations.",
         )
-    if unanswered:
-        raise IsvqaError(
-            f"{unanswered[0].source}: the answer is blank{_and_others(len(unanswered))}. "
-            "Fill it in or remove the row."
+        return
+    for example in unanswered:
+        problems.error(
+            "blank answer", example.source, "the answer is blank. Fill it in or remove the row."
         )
 
 
-def require_photos(examples: Sequence[Example]) -> dict[str, str]:
+def require_answers(examples: Sequence[Example]) -> None:
+    problems = Problems()
+    note_missing_answers(examples, problems)
+    problems.stop_on_errors()
+
+
+def note_repeated_ids(examples: Sequence[Example], problems: Problems) -> None:
+    first: dict[str, Example] = {}
+    for example in examples:
+        if (earlier := first.setdefault(example.question_id, example)) is not example:
+            problems.warning(
+                "repeated id",
+                example.source,
+                f"question_id {example.question_id} is also that of {earlier.source}. Both are "
+                "kept, and predictions are matched in order.",
+            )
+
+
+def note_choosing_on_test(validation: Sequence[Example], problems: Problems) -> None:
+    file = validation[0].source.rpartition(", ")[0] if validation else ""
+    if "test" in re.findall("[a-z]+", Path(file).name.lower()):
+        problems.warning(
+            "test as validation",
+            file,
+            "by its name this is test data, and the checkpoint is chosen on it, which inflates its "
+            "scores. Leave out --validation_file to hold out training data instead.",
+        )
+
+
+def photo_places(examples: Sequence[Example]) -> dict[str, str]:
     """Each photo's path, with the place that first names it."""
     places: dict[str, str] = {}
     for example in examples:
         for path in filter(None, example.images):
             places.setdefault(path, example.source)
-    if missing := [path for path in places if not os.path.isfile(path)]:
-        raise IsvqaError(
-            f"{places[missing[0]]}: there is no photo {missing[0]}{_and_others(len(missing))}. "
-            "Mend the path, or name the photos' folder with --image_root."
-        )
     return places
-
-
-def _and_others(count: int) -> str:
-    return f" (and {count - 1:,} more like it)" if count > 1 else ""

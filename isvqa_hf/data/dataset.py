@@ -1,10 +1,10 @@
 """`Example`s as a `datasets.Dataset`, the form in which data travels to the trainer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from datasets import Dataset, Features, List, Value
 
-from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.data.annotations import Source, read_examples
 from isvqa_hf.files import PathLike
 from isvqa_hf.records import Example
 
@@ -33,7 +33,11 @@ def to_examples(dataset: Dataset) -> list[Example]:
 
 
 def load_annotations(
-    files: PathLike | Sequence[PathLike], image_root: PathLike | None = None
+    files: Source,
+    image_root: PathLike | None = None,
+    *,
+    encoding: str | None = None,
+    columns: Mapping[str, str] | None = None,
 ) -> Dataset:
     """`read_examples`, as a dataset with one column for each field of `Example`."""
-    return to_dataset(read_examples(files, image_root))
+    return to_dataset(read_examples(files, image_root, encoding=encoding, columns=columns))

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TypedDict
 
 from isvqa_hf.data.annotations import format_suffix
-from isvqa_hf.data.delimited import missing_column, read_rows
-from isvqa_hf.data.json_records import records
+from isvqa_hf.data.formats.json_records import Document
+from isvqa_hf.data.tables.base import missing_column
+from isvqa_hf.data.tables.delimited import read_rows
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import atomic_write, read_json, require_writable, write_json
 from isvqa_hf.records import Example
@@ -46,8 +47,8 @@ def check_output(path: Path) -> None:
 def _is_ours(path: Path) -> bool:
     try:
         if format_suffix(path) == ".json":
-            return list(next(records(path, read_json(path))).fields) == _COLUMNS
-        return read_rows(path, key_column="question_id")[0] == _COLUMNS
+            return list(next(Document(path, {}, read_json(path)).records()).fields) == _COLUMNS
+        return read_rows(path, key_column="question_id").columns == _COLUMNS
     except IsvqaError:
         return False
 
@@ -99,12 +100,12 @@ def read_predictions(path: Path, examples: Sequence[Example]) -> list[str]:
 
 def _read_pairs(path: Path) -> list[tuple[str, str]]:
     if format_suffix(path) == ".json":
-        found = records(path, read_json(path))
+        found = Document(path, {}, read_json(path)).records()
         return [(record.text("question_id"), record.text("answer")) for record in found]
-    columns, rows = read_rows(path, key_column="question_id")
-    if "answer" not in columns:
-        raise missing_column(path, "answer", columns)
-    return [(_unshield(row["question_id"]), _unshield(row["answer"])) for _, row in rows]
+    table = read_rows(path, key_column="question_id")
+    if "answer" not in table.columns:
+        raise missing_column(path, "answer", table.columns)
+    return [(_unshield(row["question_id"]), _unshield(row["answer"])) for _, row in table.rows]
 
 
 def _some(ids: list[str]) -> str:

@@ -12,12 +12,18 @@ from isvqa_hf.records import Example
 
 
 def hold_out(
-    examples: Sequence[Example], photo_keys: Mapping[str, str], fraction: float, seed: int
+    examples: Sequence[Example],
+    photo_keys: Mapping[str, str],
+    fraction: float,
+    seed: int,
+    remedy: str = "Give --validation_file, or --validation_fraction 0 to train without validation.",
 ) -> tuple[list[Example], list[Example]]:
     """Split into training and about `fraction` for validation, with no photo on both sides.
 
     `photo_keys` maps each path to its content's key, so a copy under another name is caught.
     """
+    if not fraction:
+        return list(examples), []
     linked = DisjointSet(photo_keys.values())
     sets = [[photo_keys[path] for path in example.images if path] for example in examples]
     for first, *others in sets:
@@ -29,9 +35,8 @@ def hold_out(
     groups = list(members.values())
     if len(groups) < 2:
         raise IsvqaError(
-            "Nothing can be held out for validation: all questions are about the same photos, or "
-            "about sets linked by shared photos. Give --validation_file, or "
-            "--validation_fraction 0 to train without validation."
+            "Nothing can be held out: all questions are about the same photos, or about sets "
+            f"linked by shared photos. {remedy}"
         )
 
     random.Random(seed).shuffle(groups)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import transformers
@@ -13,6 +14,7 @@ from isvqa_hf.files import PathLike
 from isvqa_hf.folder import MODEL_TYPE
 from isvqa_hf.modeling.backbones import backbone_class
 from isvqa_hf.modeling.backbones.base import RecurrentBackbone
+from isvqa_hf.modeling.original_lxmert import read_pth
 from isvqa_hf.modeling.tensor_names import our_name
 from isvqa_hf.pretrained import load_config, load_model
 
@@ -49,19 +51,23 @@ def read_checkpoint(
     name_or_path: PathLike, backbone: str | None, answer_list: Sequence[str] | None
 ) -> Checkpoint:
     name = str(name_or_path)
-    config = load_config(name)
-    if config.model_type not in _READERS:
-        raise IsvqaError(
-            f"{name} is a {config.model_type} model. Start from one of: {', '.join(_READERS)}."
-        )
-    checkpoint = _READERS[config.model_type](name, config, backbone or "lxmert")
+    labels: list[str] = []
+    if Path(name).is_file():
+        checkpoint = _read_original_lxmert(name)
+    else:
+        config = load_config(name)
+        if config.model_type not in _READERS:
+            raise IsvqaError(
+                f"{name} is a {config.model_type} model. Start from one of: {', '.join(_READERS)}."
+            )
+        checkpoint = _READERS[config.model_type](name, config, backbone or "lxmert")
+        labels = [label for _, label in sorted((config.id2label or {}).items())]
     if backbone not in (None, checkpoint.settings["backbone"]):
         raise IsvqaError(
             f"{name} holds {checkpoint.settings['backbone']} weights, not {backbone}. "
             "Leave --backbone out, or give other weights."
         )
 
-    labels = [label for _, label in sorted((config.id2label or {}).items())]
     if answer_list is not None:
         if len(answer_list) != checkpoint.answer_count:
             raise IsvqaError(
@@ -69,7 +75,7 @@ def read_checkpoint(
                 f"{checkpoint.answer_count:,}. Give the list it was trained with, blank lines too."
             )
         checkpoint.answers = list(answer_list)
-    elif len(labels) == checkpoint.answer_count and labels[0] != "LABEL_0":
+    elif labels and len(labels) == checkpoint.answer_count and labels[0] != "LABEL_0":
         checkpoint.answers = labels
     return checkpoint
 
@@ -113,6 +119,16 @@ def _read_lxmert(name: str, config: PreTrainedConfig, backbone: str) -> Checkpoi
         cross_layers=config.x_layers,
         region_feature_size=config.visual_feat_dim,
         layer_norm_eps=1e-12,  # Fixed in transformers' code, whatever the config says.
+    )
+
+
+def _read_original_lxmert(name: str) -> Checkpoint:
+    theirs, ignored, settings = read_pth(Path(name))
+    weights = {our_name(key): tensor for key, tensor in theirs.items()}
+    _fold(weights, "token_type_embeddings", row=0, into=_POSITIONS)
+    fixed = ("vocab_size", "hidden_size", "intermediate_size")
+    return Checkpoint(
+        name, settings | {"backbone": "lxmert"}, weights, ignored=ignored, fixed=fixed
     )
 
 

@@ -10,6 +10,7 @@ from transformers import TrainingArguments
 from transformers.trainer_utils import IntervalStrategy, SchedulerType
 
 from isvqa_hf import hardware
+from isvqa_hf.data.answers import MAX_ANSWERS
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.inference import BATCH_SIZE
 from isvqa_hf.metrics import ACCURACY_RULES
@@ -27,16 +28,21 @@ class DataArguments:
     """Data"""
 
     train_file: list[str] = field(
-        metadata={"help": "A CSV table, ISVQA JSON, or VQA's questions and annotations files."}
+        metadata={"help": "A table, a dataset, or the field's JSON: for VQA, its two files."}
     )
     validation_file: list[str] | None = flag(None, "Without it, image sets are held out.")
     validation_fraction: float = flag(0.05, "The share to hold out; 0 turns validation off.")
     image_root: str | None = flag(None, "Where photo paths start; else the data file's folder.")
+    columns: list[str] | None = flag(None, "A table's own column names, as in question=Frage.")
+    encoding: str | None = flag(None, "Of data files that are not UTF-8, such as cp1252.")
     region_store: str | None = flag(None, "Where regions are kept; else the Hugging Face cache.")
-    max_answers: int = flag(3000, "The model chooses among this many commonest training answers.")
+    max_answers: int = flag(
+        MAX_ANSWERS, "The model chooses among this many commonest training answers."
+    )
     min_answer_count: int | None = flag(
         None, "Rarer answers are left out; else 2, though the 200 commonest always stay."
     )
+    answer_vocabulary: str | None = flag(None, "A published list of answers, in place of those.")
 
     def __post_init__(self) -> None:
         require_at_least(self, max_answers=2, min_answer_count=1)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from transformers import PreTrainedTokenizerBase
 
+from isvqa_hf.data.answers import choose_answers, read_answer_list
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.metrics import AnswerPriors
 from isvqa_hf.modeling.backbones import backbone_class
@@ -23,8 +24,9 @@ from isvqa_hf.records import Example
 from isvqa_hf.training import vocabulary
 from isvqa_hf.training.arguments import DataArguments
 from isvqa_hf.training.model_arguments import ModelArguments, PretrainingArguments
+from isvqa_hf.vision.choice import choose_extractor
 from isvqa_hf.vision.colors import COLOR_NAMES
-from isvqa_hf.vision.extractors import BlankExtractor, RegionExtractor, create_extractor
+from isvqa_hf.vision.extractors import BlankExtractor, RegionExtractor
 
 logger = logging.getLogger(__name__)
 
@@ -35,10 +37,14 @@ _METHODS = ("losses", "count_aware", "count_across_views")
 class Assembly:
     """Settles the methods before any data is read, so that a bad combination is refused at once."""
 
-    def __init__(self, args: ModelArguments) -> None:
-        self.args = args
+    def __init__(self, args: ModelArguments, data: DataArguments) -> None:
+        self.args, self.data = args, data
         self.is_pretraining = isinstance(args, PretrainingArguments)
-        config = load_config(args.model_name_or_path) if args.model_name_or_path else None
+        weights = args.model_name_or_path
+        config = load_config(weights) if weights and not Path(weights).is_file() else None
+        self.starts_from_lxmert = bool(weights) and (
+            config is None or config.model_type == "lxmert"
+        )
         self.earlier = config if isinstance(config, IsvqaConfig) else None
         self.backbone = args.backbone or (self.earlier.backbone if self.earlier else "lxmert")
         self.reads_photos = backbone_class(self.backbone).reads_images
@@ -52,16 +58,21 @@ class Assembly:
         }
         self.plan = IsvqaConfig(backbone=self.backbone, **methods)
         require_working_methods(self.plan)
+        self._counts = self.plan.count_aware or backbone_class(self.backbone).counts
         for name in args.idle_settings(self.plan):
             logger.warning("--%s has no effect with this backbone and these methods.", name)
 
     def build(
-        self, data: DataArguments, examples: Sequence[Example]
+        self, examples: Sequence[Example]
     ) -> tuple[IsvqaForQuestionAnswering, IsvqaProcessor]:
         """The vocabulary and priors come from `examples`, which must be the training part alone."""
-        args = self.args
+        args, data = self.args, self.data
         priors = AnswerPriors.from_examples(examples)
-        answers = vocabulary.choose_answers(priors, data.max_answers, data.min_answer_count)
+        answers = choose_answers(
+            priors, data.max_answers, data.min_answer_count, data.answer_vocabulary
+        )
+        if len(answers) < 2:
+            raise IsvqaError("Training needs at least two different answers to learn. Add more.")
         earlier = (
             IsvqaProcessor.from_pretrained(str(args.model_name_or_path)) if self.earlier else None
         )
@@ -100,7 +111,7 @@ class Assembly:
         )
         checkpoint = None
         if source:
-            old_answers = args.answer_list and vocabulary.read_answer_list(Path(args.answer_list))
+            old_answers = args.answer_list and read_answer_list(Path(args.answer_list))
             checkpoint = read_checkpoint(source, args.backbone, old_answers or None)
 
         if checkpoint is None or checkpoint.settings.get("own_vocabulary"):
@@ -125,8 +136,13 @@ class Assembly:
         if earlier and not (args.extractor or args.image_encoder or args.detector):
             extractor = earlier.extractor
         else:
-            name = args.extractor or self._default_extractor()
-            extractor = create_extractor(name, args.image_encoder, args.detector)
+            extractor = choose_extractor(
+                args.extractor,
+                self._default_extractor(),
+                self.data.region_store,
+                args.image_encoder,
+                args.detector,
+            )
         if earlier and extractor.identity != earlier.extractor.identity:
             raise IsvqaError(
                 f"{args.model_name_or_path} was trained on another extractor's features. "
@@ -137,14 +153,17 @@ class Assembly:
                 f"scrubbing needs labelled regions, and the {extractor.name} extractor has none. "
                 "Train with --extractor detector, or leave it out of --losses."
             )
+        if self._counts and not extractor.has_boxes:
+            raise IsvqaError(
+                "Counting needs boxes, and the imported features have none. "
+                "Import them with their _info.npy files, or train without counting."
+            )
         return extractor
 
     def _default_extractor(self) -> str:
-        args, plan = self.args, self.plan
-        needs_labels = "scrubbing" in plan.losses or self.is_pretraining
-        needs_boxes = plan.count_aware or backbone_class(self.backbone).counts
-        if args.detector or needs_labels or needs_boxes:
-            return "grid+detector" if args.image_encoder else "detector"
+        needs_labels = "scrubbing" in self.plan.losses or self.is_pretraining
+        if self.args.detector or needs_labels or self._counts:
+            return "grid+detector" if self.args.image_encoder else "detector"
         return "grid"
 
 

@@ -75,6 +75,9 @@ def _recipe_flags(path: Path, parser: _Parser) -> list[str]:
         parser.require_known(flag, place=f"{path}: ")
         if isinstance(value, list):
             flags += [flag, *map(str, value)] if value else []
+        elif isinstance(value, dict) and flag == "--columns":
+            names = (",".join(map(str, v)) if isinstance(v, list) else v for v in value.values())
+            flags += [flag, *map("{}={}".format, value, names)] if value else []
         elif isinstance(value, dict):
             flags.append(f"{flag}={json.dumps(value)}")
         elif value not in ("", "~", "null"):

@@ -10,9 +10,9 @@ from transformers import set_seed
 
 from isvqa_hf import folder as layout
 from isvqa_hf import hardware
-from isvqa_hf.data.annotations import read_examples
-from isvqa_hf.data.checks import require_answers, require_photos
+from isvqa_hf.checking import check_data, key_finder
 from isvqa_hf.data.dataset import to_dataset
+from isvqa_hf.data.reading import Reading
 from isvqa_hf.data.splits import hold_out, swap_image_sets
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import require_writable, write_json
@@ -24,7 +24,6 @@ from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
 from isvqa_hf.training.assembly import Assembly
 from isvqa_hf.training.model_arguments import ModelArguments
 from isvqa_hf.training.trainer import IsvqaTrainer
-from isvqa_hf.vision.photos import photo_keys
 from isvqa_hf.vision.store import RegionStore
 
 logger = logging.getLogger(__name__)
@@ -37,12 +36,12 @@ def finetune(
     output = Path(str(args.output_dir))
     check_output_dir(output, args.resume_from_checkpoint)
     hardware.set_cpu_threads(args.cpu_threads)
-    assembly = Assembly(model_args)
-    training, validation = _read_splits(data, args.order_seed, assembly.reads_photos)
+    assembly = Assembly(model_args, data)
+    training, validation = _read_splits(data, args.order_seed, assembly)
     _require_work_for_methods(assembly.plan, training)
 
     set_seed(args.seed)
-    model, processor = assembly.build(data, training)
+    model, processor = assembly.build(training)
     processor.extractor.to(args.device)
     with args.main_process_first():
         store = RegionStore.for_extractor(processor.extractor, data.region_store)
@@ -119,29 +118,19 @@ def _require_work_for_methods(plan: IsvqaConfig, examples: list[Example]) -> Non
 
 
 def _read_splits(
-    data: DataArguments, seed: int, reads_photos: bool
+    data: DataArguments, seed: int, assembly: Assembly
 ) -> tuple[list[Example], list[Example]]:
-    training = read_examples(data.train_file, data.image_root)
-    require_answers(training)
-    validation = []
-    if data.validation_file:
-        validation = read_examples(data.validation_file, data.image_root)
-        require_answers(validation)
-    if reads_photos:
-        keys = photo_keys(require_photos(training + validation))
-    else:
-        keys = {path: path for example in training + validation for path in example.images if path}
-
-    if not validation and data.validation_fraction:
-        return hold_out(training, keys, data.validation_fraction, seed)
-    seen, tested = (
-        {keys[path] for example in part for path in example.images if path}
-        for part in (training, validation)
+    checked = check_data(
+        {"train": data.train_file, "validation": data.validation_file},
+        Reading(data.image_root, data.encoding, data.columns),
+        key_finder(data.region_store, assembly.reads_photos),
     )
-    if reads_photos and (shared := seen & tested):
+    checked.problems.stop_on_errors()
+    if assembly.starts_from_lxmert and any("COCO_" in path for path in checked.keys):
         logger.warning(
-            "%d of %d validation photos are training photos too, which inflates the scores.",
-            len(shared),
-            len(tested),
+            "The public LXMERT was pre-trained on the questions of COCO's training and most of its "
+            "validation photos. From those weights, VQA validation and VQA-CP scores are inflated."
         )
-    return training, validation
+    if "validation" in checked.splits:
+        return checked.splits["train"], checked.splits["validation"]
+    return hold_out(checked.splits["train"], checked.keys, data.validation_fraction, seed)

@@ -1,4 +1,4 @@
-"""The answers that a model chooses among, and the tokens that it reads."""
+"""The tokens that a model reads."""
 
 import logging
 from collections import Counter
@@ -8,8 +8,6 @@ from pathlib import Path
 from transformers import BertTokenizer, PreTrainedTokenizerBase
 
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.files import read_json, read_text
-from isvqa_hf.metrics import AnswerPriors
 from isvqa_hf.pretrained import load_tokenizer
 
 logger = logging.getLogger(__name__)
@@ -17,36 +15,12 @@ logger = logging.getLogger(__name__)
 # The public VisualBERT checkpoints use BERT's vocabulary and hold no copy of it.
 _BERT_TOKENIZER, _BERT_VOCABULARY_SIZE = "google-bert/bert-base-uncased", 30522
 _MOST_WORDS = 30_000
-_ANSWERS_ALWAYS_KEPT = 200
-
-
-def choose_answers(priors: AnswerPriors, most: int, min_count: int | None) -> list[str]:
-    """An answer seen once is mostly noise, but a small table has little else."""
-    answers = [
-        answer
-        for rank, (answer, count) in enumerate(priors.totals.most_common(most))
-        if count >= (min_count or (1 if rank < _ANSWERS_ALWAYS_KEPT else 2))
-    ]
-    if len(answers) < 2:
-        raise IsvqaError("Training needs at least two different answers to learn. Add more.")
-    return answers
-
-
-def read_answer_list(path: Path) -> list[str]:
-    if path.suffix.lower() != ".json":
-        # A blank line holds a row in ISVQA's lists.
-        return [line.strip() for line in read_text(path).removesuffix("\n").split("\n")]
-    content = read_json(path)
-    if isinstance(content, list):
-        # LXMERT's pre-training list holds records.
-        answers = [item.get("ans", item) if isinstance(item, dict) else item for item in content]
-        if all(isinstance(answer, str) for answer in answers):
-            return answers
-    raise IsvqaError(f"{path}: give a JSON list of the head's answers, in the order of its rows.")
 
 
 def pretrained_tokenizer(name: str, vocab_size: int) -> PreTrainedTokenizerBase:
-    tokenizer = load_tokenizer(name)
+    if Path(name).is_file() and vocab_size == _BERT_VOCABULARY_SIZE:  # A .pth holds tensors alone.
+        name = _BERT_TOKENIZER
+    tokenizer = BertTokenizer() if Path(name).is_file() else load_tokenizer(name)
     # Without its files a tokenizer still loads, and reads every word as unknown.
     is_empty = len(tokenizer) <= len(tokenizer.all_special_ids)
     if is_empty and vocab_size == _BERT_VOCABULARY_SIZE and name != _BERT_TOKENIZER:

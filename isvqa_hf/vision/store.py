@@ -4,26 +4,61 @@ import hashlib
 import json
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from filelock import FileLock, Timeout
 from huggingface_hub import cached_assets_path
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 from tqdm.auto import tqdm
 
+from isvqa_hf.data.problems import Problems
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import PathLike, atomic_write, read_json, require_writable, write_json
 from isvqa_hf.folder import require_known_version
 from isvqa_hf.records import Detection, RegionSet
-from isvqa_hf.vision.extractors.base import RegionExtractor
-from isvqa_hf.vision.photos import open_photo
+from isvqa_hf.vision.extractors import BlankExtractor, ImportedFeatures, RegionExtractor
+from isvqa_hf.vision.extractors.imported import NEEDS_ITS_STORE
+from isvqa_hf.vision.keys import keys_by_name
+from isvqa_hf.vision.photos import open_photo, photo_keys
 
 STORE_VERSION = 1
+IMPORT_PREFIX = "import-"
+LOCKS = ".locks"
 _MANIFEST = "store.json"
-_PHOTOS_PER_SHARD = 256
+_SHARDS = "regions-*.safetensors"
+_PHOTOS_PER_SHARD = 128
+_BLANK_KEY = "blank"
+
+
+def stored_identity(folder: Path) -> dict[str, Any] | None:
+    """That of the extractor whose store `folder` is; None if it is no store yet."""
+    path = folder / _MANIFEST
+    if not path.exists():
+        return None
+    manifest = read_json(path)
+    if not isinstance(manifest, dict) or not isinstance(manifest.get("extractor"), dict):
+        raise IsvqaError(f"{path} is not a region store's. Choose another --region_store.")
+    require_known_version(manifest.get("format_version"), STORE_VERSION, str(folder))
+    return manifest["extractor"]
+
+
+def write_shard(folder: Path, photos: Mapping[str, RegionSet]) -> Path:
+    tensors: dict[str, Any] = {}
+    for key, regions in photos.items():
+        tensors |= {f"{key}/features": regions.features, f"{key}/boxes": regions.boxes}
+        if regions.detections:
+            text = json.dumps(regions.detections)
+            tensors[f"{key}/detections"] = np.frombuffer(text.encode(), np.uint8)
+    path = folder / _SHARDS.replace("*", uuid.uuid4().hex)
+    with atomic_write(path) as draft:
+        # safetensors writes an array's memory as it lies, whatever its strides.
+        draft.write_bytes(save({name: np.ascontiguousarray(a) for name, a in tensors.items()}))
+    return path
 
 
 class RegionStore:
@@ -42,13 +77,16 @@ class RegionStore:
         self._check_manifest()
         self._shard_of: dict[str, Any] = {}
         self._with_detections: set[str] = set()
-        for path in sorted(self.folder.glob("regions-*.safetensors")):
-            self._open_shard(path)
+        self._opened: set[Path] = set()
+        self._open_new_shards()
 
     @classmethod
     def for_extractor(cls, extractor: RegionExtractor, folder: PathLike | None = None) -> Self:
         """Without a folder, the extractor's own store in the Hugging Face cache."""
-        if folder is None or not extractor.reads_photos:
+        if isinstance(extractor, ImportedFeatures):
+            if folder is None or stored_identity(Path(folder).expanduser()) is None:
+                raise IsvqaError(NEEDS_ITS_STORE)
+        elif folder is None or isinstance(extractor, BlankExtractor):
             digest = hashlib.sha256(json.dumps(extractor.identity, sort_keys=True).encode())
             name = f"{extractor.name}-{digest.hexdigest()[:16]}"
             folder = cached_assets_path("isvqa_hf", "regions", name)
@@ -61,7 +99,7 @@ class RegionStore:
     def __len__(self) -> int:
         return len(self._shard_of)
 
-    def __contains__(self, key: str) -> bool:
+    def __contains__(self, key: object) -> bool:
         return key in self._shard_of
 
     def __getitem__(self, key: str) -> RegionSet:
@@ -84,51 +122,77 @@ class RegionStore:
 
     def add(self, photos: Mapping[str, RegionSet]) -> None:
         """Write one shard."""
-        if not photos:
-            return
-        tensors: dict[str, Any] = {f"{key}/features": r.features for key, r in photos.items()}
-        tensors |= {f"{key}/boxes": regions.boxes for key, regions in photos.items()}
-        tensors |= {
-            f"{key}/detections": np.frombuffer(json.dumps(regions.detections).encode(), np.uint8)
-            for key, regions in photos.items()
-            if regions.detections
-        }
-        path = self.folder / f"regions-{uuid.uuid4().hex}.safetensors"
-        with atomic_write(path) as draft:
-            # safetensors writes an array's memory as it lies, whatever its strides.
-            draft.write_bytes(save({name: array.copy("C") for name, array in tensors.items()}))
-        self._open_shard(path)
+        if photos:
+            self._open_shard(write_shard(self.folder, photos))
+
+    def provide(self, extractor: RegionExtractor, places: Mapping[str, str]) -> dict[str, str]:
+        """The key of each path in `places`, with its regions extracted if they were missing."""
+        self._require_identity(extractor.identity)
+        if isinstance(extractor, BlankExtractor):
+            self.add({} if _BLANK_KEY in self else {_BLANK_KEY: extractor()})
+            return dict.fromkeys(places, _BLANK_KEY)
+        if isinstance(extractor, ImportedFeatures):
+            keys = keys_by_name(places, self, problems := Problems())
+            problems.stop_on_errors()
+            return keys
+        keys = photo_keys(places)
+        self.fill(extractor, keys, places)
+        return keys
 
     def fill(
         self, extractor: RegionExtractor, keys: Mapping[str, str], places: Mapping[str, str]
-    ) -> None:
-        """Extract what is missing. Both mappings go by path: to its key, and to its row."""
+    ) -> int:
+        """Extract what is missing, and say how many that was.
+
+        Both mappings go by path: to its key, and to its row. Jobs on the same photos cut them into
+        the same lots, and each takes those that no other has locked.
+        """
         self._require_identity(extractor.identity)
-        missing = {key: path for path, key in keys.items() if key not in self}
-        if not missing:
-            return
-        pending: dict[str, RegionSet] = {}
+        paths = {key: path for path, key in keys.items()}
+        order = list(paths)
+        lots = [order[i : i + _PHOTOS_PER_SHARD] for i in range(0, len(order), _PHOTOS_PER_SHARD)]
+        todo = {lot[0]: missing for lot in lots if (missing := [k for k in lot if k not in self])}
+        if not todo:
+            return 0
+        added = 0
+        total = sum(map(len, todo.values()))
+        with tqdm(desc="Extracting regions", total=total, unit="photo") as progress:
+            for patience in (0, -1):  # The second round waits for the other jobs' lots.
+                for name, lot in list(todo.items()):
+                    with suppress(Timeout), FileLock(self.folder / LOCKS / name, patience):
+                        self._open_new_shards()
+                        left = {k: (paths[k], places[paths[k]]) for k in lot if k not in self}
+                        self._extract(extractor, left, progress)
+                        progress.update(len(todo.pop(name)) - len(left))
+                        added += len(left)
+        return added
+
+    def _extract(
+        self, extractor: RegionExtractor, photos: Mapping[str, tuple[str, str]], progress: Any
+    ) -> None:
+        done: dict[str, RegionSet] = {}
         try:
-            for key, path in tqdm(missing.items(), desc="Extracting regions", unit="photo"):
-                pending[key] = extractor(open_photo(path, places[path]))
-                if len(pending) == _PHOTOS_PER_SHARD:
-                    full, pending = pending, {}
-                    self.add(full)
+            for key, (path, place) in photos.items():
+                done[key] = extractor(open_photo(path, place))
+                progress.update()
         finally:  # A broken photo or Ctrl-C keeps the work done so far.
-            self.add(pending)
+            self.add(done)
 
     def _check_manifest(self) -> None:
-        path = self.folder / _MANIFEST
-        if not path.exists():
+        if stored_identity(self.folder) is None:
             require_writable(self.folder)
-            write_json(path, {"format_version": STORE_VERSION, "extractor": self.identity})
-        manifest = read_json(path)
-        if not isinstance(manifest, dict) or "extractor" not in manifest:
-            raise IsvqaError(f"{path} is not a region store's. Choose another --region_store.")
-        require_known_version(manifest.get("format_version"), STORE_VERSION, str(self.folder))
-        self._require_identity(manifest["extractor"])
+            with FileLock(self.folder / LOCKS / "manifest"):
+                if stored_identity(self.folder) is None:
+                    manifest = {"format_version": STORE_VERSION, "extractor": self.identity}
+                    write_json(self.folder / _MANIFEST, manifest)
+        self._require_identity(stored_identity(self.folder))
 
-    def _require_identity(self, other: dict[str, Any]) -> None:
+    def _open_new_shards(self) -> None:
+        found = {*self.folder.glob(_SHARDS), *self.folder.glob(f"{IMPORT_PREFIX}*/{_SHARDS}")}
+        for path in sorted(found - self._opened):
+            self._open_shard(path)
+
+    def _require_identity(self, other: dict[str, Any] | None) -> None:
         if other != self.identity:
             raise IsvqaError(
                 f"{self.folder}: a store holds the features of one extractor, and {other} is not "
@@ -140,8 +204,9 @@ class RegionStore:
             shard = safe_open(path, framework="numpy")
         except SafetensorError as error:
             raise IsvqaError(
-                f"{path} is damaged ({error}). Delete it, and its photos will be extracted again."
+                f"{path} is damaged ({error}). Delete it, and extract its photos again."
             ) from error
+        self._opened.add(path)
         for name in shard.keys():  # noqa: SIM118 (not a mapping)
             key, _, part = name.rpartition("/")
             if self._shard_of.setdefault(key, shard) is shard and part == "detections":

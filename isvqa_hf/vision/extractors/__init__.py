@@ -1,5 +1,8 @@
 """Extractors by name. A new one is one file and one line here."""
 
+from pathlib import Path
+from typing import Any
+
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.vision.extractors.base import RegionExtractor
 from isvqa_hf.vision.extractors.blank import BlankExtractor
@@ -7,6 +10,7 @@ from isvqa_hf.vision.extractors.blobs import BlobExtractor
 from isvqa_hf.vision.extractors.combined import CombinedExtractor
 from isvqa_hf.vision.extractors.detector import DetectorExtractor
 from isvqa_hf.vision.extractors.grid import GridExtractor
+from isvqa_hf.vision.extractors.imported import ImportedFeatures
 from isvqa_hf.vision.extractors.proposals import ProposalExtractor
 
 EXTRACTORS: dict[str, type[RegionExtractor]] = {
@@ -23,6 +27,12 @@ def extractor_class(name: str) -> type[RegionExtractor]:
     if name not in EXTRACTORS:
         raise IsvqaError(f"There is no extractor {name!r}. Choose from: {', '.join(EXTRACTORS)}.")
     return EXTRACTORS[name]
+
+
+def load_extractor(name: str, folder: Path, settings: dict[str, Any]) -> RegionExtractor:
+    """The extractor of a model folder."""
+    extractor = ImportedFeatures if name == ImportedFeatures.name else extractor_class(name)
+    return extractor.load(folder, settings)
 
 
 def create_extractor(

@@ -15,6 +15,7 @@ class RegionExtractor(ABC):
 
     name: ClassVar[str]
     reads_photos: ClassVar[bool] = True
+    has_boxes: bool = True
     feature_size: int
 
     @abstractmethod

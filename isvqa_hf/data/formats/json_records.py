@@ -14,6 +14,12 @@ class Record:
     fields: dict[str, Any]
     place: str
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.fields, dict):
+            raise IsvqaError(
+                f"{self.place}: found {self.fields!r:.60}. Give an object with named fields."
+            )
+
     def text(self, name: str) -> str:
         return self._as_text(self._required(name), name)
 
@@ -41,11 +47,20 @@ class Record:
         raise IsvqaError(f"{self.place}: {name!r} holds {value!r:.60}. Give text or a number.")
 
 
-def records(path: Path, items: Any) -> Iterator[Record]:
-    if not isinstance(items, list) or not items:
-        raise IsvqaError(f"{path}: there is no list of records, or it is empty. Check the file.")
-    for number, item in enumerate(items, start=1):
-        place = f"{path}, record {number}"
-        if not isinstance(item, dict):
-            raise IsvqaError(f"{place}: found {item!r:.60}. Give an object with named fields.")
-        yield Record(item, place)
+@dataclass(frozen=True)
+class Document:
+    """A file's list of records, and the object around that list if there is one."""
+
+    path: Path
+    header: dict[str, Any]
+    items: Any
+
+    def rows(self) -> Iterator[tuple[str, Any]]:
+        if not isinstance(self.items, list) or not self.items:
+            raise IsvqaError(
+                f"{self.path}: there is no list of records, or it is empty. Check the file."
+            )
+        return ((f"{self.path}, record {n}", item) for n, item in enumerate(self.items, start=1))
+
+    def records(self) -> Iterator[Record]:
+        return (Record(item, place) for place, item in self.rows())

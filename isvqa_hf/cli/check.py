@@ -1,0 +1,50 @@
+"""Read data as training would, and say what is in it and what is wrong with it."""
+
+import argparse
+from dataclasses import asdict
+
+from isvqa_hf.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("train_file", nargs="+", metavar="FILE", help=options.DATA_HELP)
+    for split in ("validation", "test"):
+        parser.add_argument(f"--{split}_file", nargs="+", metavar="FILE", help="checked beside it")
+    options.add_reading(parser)
+    options.add_photo_source(parser)
+    parser.add_argument("--max_answers", type=options.positive, metavar="N", help="as in training")
+    parser.add_argument("--min_answer_count", type=options.positive, metavar="N")
+    parser.add_argument("--answer_vocabulary", metavar="FILE")
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from isvqa_hf.checking import check_data, key_finder
+    from isvqa_hf.data.answers import MAX_ANSWERS, choose_answers
+    from isvqa_hf.data.overview import Overview
+    from isvqa_hf.metrics import AnswerPriors
+
+    files = {split: getattr(args, f"{split}_file") for split in ("train", "validation", "test")}
+    data = check_data(
+        files, options.reading(args), key_finder(args.region_store, not args.no_photos)
+    )
+    splits = {"train": data.splits.get("train", [])} | data.splits
+    priors = AnswerPriors.from_examples(splits["train"])
+    listed = args.answer_vocabulary if priors.counts else None
+    answers = choose_answers(priors, args.max_answers or MAX_ANSWERS, args.min_answer_count, listed)
+    overviews = {name: Overview.of(examples, priors, answers) for name, examples in splits.items()}
+
+    errors = len(data.problems.errors)
+    if args.json:
+        figures = {name: asdict(overview) for name, overview in overviews.items()}
+        problems = [problem.as_dict() for problem in data.problems]
+        options.print_json(figures.pop("train") | figures | {"problems": problems})
+    else:
+        for name in data.splits:
+            print(f"{name}: {overviews[name]}\n")
+        for problem in sorted(data.problems, key=lambda problem: problem.is_error):
+            print(problem)  # Errors last, where the eye lands.
+        print(
+            f"Errors, which stop training: {errors:,}. Warnings: {len(data.problems) - errors:,}."
+        )
+    return 1 if errors else 0

@@ -1,0 +1,64 @@
+"""Fill a region store: from photos, or with features that another tool made."""
+
+import argparse
+from pathlib import Path
+
+from isvqa_hf.cli import options, regions
+from isvqa_hf.errors import IsvqaError
+
+_FOR_IMPORTS = ("features_name", "objects_vocab", "attributes_vocab")
+_FOR_PHOTOS = ("extractor", "image_encoder", "detector", "model")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    source = regions.add_image_sets(parser)
+    source.add_argument(
+        "--features", nargs="+", type=Path, metavar="PATH", help="bottom-up .tsv, or MMF .npy files"
+    )
+    regions.add_extractor(parser, "grid")
+    parser.add_argument("--features_name", help="of the network that made them; else the format's")
+    parser.add_argument("--objects_vocab", type=Path, help="its class names, one a line")
+    parser.add_argument("--attributes_vocab", type=Path, help="its attribute names, one a line")
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    if misplaced := [
+        n for n in (_FOR_PHOTOS if args.features else _FOR_IMPORTS) if getattr(args, n)
+    ]:
+        need = "is not for" if args.features else "is only for"
+        raise IsvqaError(f"--{misplaced[0]} {need} --features. Leave it out.")
+    folder, added, known = _import(args) if args.features else _extract(args)
+    if args.json:
+        options.print_json({"added": added, "already_there": known, "region_store": str(folder)})
+    else:
+        print(f"Added {added:,} photos to {folder}; {known:,} were there already.")
+
+
+def _import(args: argparse.Namespace) -> tuple[Path, int, int]:
+    if not args.region_store:
+        raise IsvqaError("Say where the features should go: add --region_store FOLDER.")
+
+    from isvqa_hf.vision.imports import import_features
+    from isvqa_hf.vision.imports.base import Vocabularies
+
+    folder = Path(args.region_store).expanduser()
+    vocabularies = Vocabularies.read(args.objects_vocab, args.attributes_vocab)
+    return folder, *import_features(args.features, folder, vocabularies, args.features_name)
+
+
+def _extract(args: argparse.Namespace) -> tuple[Path, int, int]:
+    from isvqa_hf.data.checks import photo_places
+    from isvqa_hf.vision.photos import photo_keys
+
+    places = photo_places(regions.image_sets(args, whole_folders=False))
+    keys = photo_keys(places)
+
+    from isvqa_hf.vision.store import RegionStore
+
+    extractor = regions.load_extractor(args, "grid")
+    if not extractor.reads_photos:
+        raise IsvqaError(f"The extractor {extractor.name!r} reads no photos. Choose another.")
+    store = RegionStore.for_extractor(extractor, args.region_store)
+    added = store.fill(extractor, keys, places)
+    return store.folder, added, len(set(keys.values())) - added

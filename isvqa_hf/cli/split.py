@@ -1,0 +1,83 @@
+"""Split data into training, validation and test: by image set, or by changing priors."""
+
+import argparse
+from pathlib import Path
+
+from isvqa_hf.cli import options
+from isvqa_hf.errors import IsvqaError
+
+_PARTS = ("train", "validation", "test")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_data(parser)
+    options.add_photo_source(parser)
+    parser.add_argument("--output_dir", required=True, type=Path, help="for three .jsonl tables")
+    parser.add_argument("--by", choices=["image_set", "changing_priors"], default="image_set")
+    parser.add_argument("--validation_fraction", type=options.share, default=0.1, metavar="SHARE")
+    parser.add_argument(
+        "--test_fraction", type=options.share, metavar="SHARE", help="by image_set; else 0.2"
+    )
+    parser.add_argument(
+        "--prior_shift",
+        type=options.share,
+        metavar="SHARE",
+        help="by changing_priors: how much of an answer goes to its side; else 0.8",
+    )
+    parser.add_argument("--seed", type=int, default=0)
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from isvqa_hf.checking import check_data, key_finder
+    from isvqa_hf.data.changing_priors import PRIOR_SHIFT, changing_priors_split, prior_distance
+    from isvqa_hf.data.splits import hold_out
+    from isvqa_hf.data.tables.writer import require_new_file, write_json_lines
+    from isvqa_hf.metrics import AnswerPriors, score
+
+    by_priors = args.by == "changing_priors"
+    other = "test_fraction" if by_priors else "prior_shift"
+    if getattr(args, other) is not None:
+        raise IsvqaError(f"--{other} is not for --by {args.by}. Change one of them.")
+    test_fraction = 0.2 if args.test_fraction is None else args.test_fraction
+    if args.validation_fraction + (0 if by_priors else test_fraction) >= 1:
+        raise IsvqaError("Nothing would be left for training. Lower the fractions.")
+    paths = {name: args.output_dir / f"{name}.jsonl" for name in _PARTS}
+    for path in paths.values():
+        require_new_file(path, "--output_dir")
+    find_keys = key_finder(args.region_store, not args.no_photos)
+    data = check_data({"train": args.data}, options.reading(args), find_keys)
+    data.problems.stop_on_errors()
+
+    examples, share = data.splits["train"], args.validation_fraction
+    if by_priors:
+        shift = PRIOR_SHIFT if args.prior_shift is None else args.prior_shift
+        rest, test = changing_priors_split(examples, shift, args.seed)
+        if not (rest and test):
+            raise IsvqaError("One side would be empty. Add questions, or change --prior_shift.")
+    else:
+        rest, test = hold_out(examples, data.keys, test_fraction, args.seed, "Add other photos.")
+        share = min(share * len(examples) / len(rest), 1)
+    train, validation = hold_out(rest, data.keys, share, args.seed, "Give --validation_fraction 0.")
+
+    priors, figures = AnswerPriors.from_examples(train), {}
+    for name, part in zip(_PARTS, (train, validation, test), strict=True):
+        if part:
+            write_json_lines(paths[name], part)
+            figures[name] = {
+                "file": str(paths[name]),
+                "questions": len(part),
+                "image_sets": len({example.images for example in part}),
+                "prior_distance": prior_distance(train, part),
+                "guessing_accuracy": score(priors.guess(e.type for e in part), part).accuracy,
+            }
+    if args.json:
+        options.print_json(figures)
+        return
+    print("questions  image sets  priors moved  guessing  file")
+    line = (
+        "{questions:9,}  {image_sets:10,}  {prior_distance:12.3f}  {guessing_accuracy:8.2f}  {file}"
+    )
+    for row in figures.values():
+        print(line.format_map(row))
+    print("Priors moved: the distance of a type's answers from those in training, from 0 to 1.")

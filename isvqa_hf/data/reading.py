@@ -1,0 +1,85 @@
+"""What every reader is given."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from tqdm.auto import tqdm
+
+from isvqa_hf.data.photo_paths import PhotoFinder
+from isvqa_hf.data.problems import Problems
+from isvqa_hf.errors import IsvqaError, did_you_mean
+from isvqa_hf.files import PathLike
+from isvqa_hf.limits import MAX_QUESTIONS
+from isvqa_hf.records import Example, check_image_set, check_question
+
+Row = TypeVar("Row")
+
+_MAPPABLE = ("image", "images", "question", "answer", "answers", "question_id", "question_type")
+
+
+@dataclass
+class Reading:
+    """The user's options, and the problems found so far.
+
+    Args:
+        image_root: Where photo paths start; else the folder of the file that names them.
+        columns: A table's own name for each of ours, as a mapping or as `question=Frage` words.
+    """
+
+    image_root: PathLike | None = None
+    encoding: str | None = None
+    columns: Mapping[str, str] | Sequence[str] | None = None
+    problems: Problems = field(default_factory=Problems)
+
+    def __post_init__(self) -> None:
+        self.renamed = _parse_columns(self.columns or {})
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError as error:
+            raise IsvqaError(
+                f"There is no text encoding {self.encoding!r}. Try cp1252 or utf-16."
+            ) from error
+
+    def finder(self, folder: Path) -> PhotoFinder:
+        return PhotoFinder(
+            folder if self.image_root is None else Path(self.image_root).expanduser()
+        )
+
+    def collect(
+        self, rows: Iterable[tuple[str, Row]], read: Callable[[int, str, Row], Example]
+    ) -> list[Example]:
+        """`read` gets each row's position, place and content. A bad row becomes a problem."""
+        examples = []
+        progress = tqdm(rows, desc="Reading questions", unit="row", delay=2)
+        for position, (place, row) in enumerate(progress):
+            if position == MAX_QUESTIONS:
+                raise too_many_questions(place)
+            try:
+                example = read(position, place, row)
+                check_question(example.question, place)
+                check_image_set(example.images, place)
+                examples.append(example)
+            except IsvqaError as error:
+                self.problems.error("bad row", place, error)
+        return examples
+
+
+def too_many_questions(place: str) -> IsvqaError:
+    return IsvqaError(f"{place}: there are over {MAX_QUESTIONS:,} questions. Use fewer.")
+
+
+def _parse_columns(columns: Mapping[str, str] | Sequence[str]) -> dict[str, str]:
+    if not isinstance(columns, Mapping):
+        words = [columns] if isinstance(columns, str) else columns
+        columns = {word.partition("=")[0]: word.partition("=")[2] for word in words}
+    renamed = {ours.strip().lower(): theirs.strip() for ours, theirs in columns.items()}
+    for ours, theirs in renamed.items():
+        if ours not in _MAPPABLE or not theirs:
+            hint = did_you_mean(ours, _MAPPABLE) if theirs else ""
+            raise IsvqaError(
+                f"--columns has {ours}={theirs}. Write OURS=YOURS, as in question=Frage, where "
+                f"OURS is one of {', '.join(_MAPPABLE)}.{hint}"
+            )
+    return renamed

@@ -1,0 +1,74 @@
+"""Parquet files and `datasets` datasets, whose cells may be photos or class numbers."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from isvqa_hf.data.reading import Reading, too_many_questions
+from isvqa_hf.data.tables.base import Table, column_names
+from isvqa_hf.errors import IsvqaError
+from isvqa_hf.limits import MAX_QUESTIONS
+
+_ROWS_AT_ONCE = 64  # They may hold photos.
+
+
+def read_parquet(path: Path, reading: Reading) -> Table:
+    import pyarrow
+    from pyarrow import parquet
+
+    def unreadable(error: Exception) -> IsvqaError:
+        return IsvqaError(f"{path}: cannot be read as Parquet ({error}). Copy or save it again.")
+
+    def batches() -> Iterator[Any]:
+        try:
+            yield from file.iter_batches(_ROWS_AT_ONCE)
+        except (pyarrow.ArrowException, OSError) as error:
+            raise unreadable(error) from error
+
+    try:
+        file = parquet.ParquetFile(path)
+        written_by_datasets = (file.schema_arrow.metadata or {}).get(b"huggingface", "{}")
+        features = json.loads(written_by_datasets).get("info", {}).get("features", {})
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        raise unreadable(error) from error
+    return _table(str(path), file.schema_arrow.names, file.metadata.num_rows, batches(), features)
+
+
+def table_of_dataset(name: str, dataset: Any) -> Table:
+    """In Arrow's form, so that photos come as their files' bytes and are not decoded."""
+    batches = dataset.with_format("arrow").iter(_ROWS_AT_ONCE)
+    return _table(name, dataset.column_names, len(dataset), batches, dataset.features.to_dict())
+
+
+def _table(
+    name: str, headers: list[str], length: int, batches: Iterable[Any], features: Mapping[str, Any]
+) -> Table:
+    if length > MAX_QUESTIONS:
+        raise too_many_questions(name)
+    columns = column_names(name, headers)
+    classes = [_class_names(features.get(header)) for header in headers]
+
+    def rows() -> Iterator[tuple[str, dict[str, Any]]]:
+        records = (record for batch in batches for record in batch.to_pylist())
+        for number, record in enumerate(records, start=1):
+            cells = map(_named, (record[header] for header in headers), classes)
+            yield f"{name}, row {number}", dict(zip(columns, cells, strict=True))
+
+    return Table(name, columns, rows())
+
+
+def _class_names(feature: Any) -> list[str] | None:
+    if not isinstance(feature, dict):
+        return None
+    if feature.get("_type") == "ClassLabel":
+        return feature["names"]
+    return _class_names(feature.get("feature"))
+
+
+def _named(cell: Any, names: list[str] | None) -> Any:
+    if names is None or cell is None:
+        return cell
+    if isinstance(cell, list):
+        return [_named(item, names) for item in cell]
+    return names[cell] if 0 <= cell < len(names) else None  # -1 is how datasets says "no label".

@@ -1,0 +1,80 @@
+"""A table as its file holds it, and finding the header of one that a person laid out."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from isvqa_hf.data.problems import Problems
+from isvqa_hf.errors import IsvqaError
+
+ROWS_SEARCHED_FOR_HEADER = 50
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: list[str]  # As `column_name` spells them.
+    rows: Iterable[tuple[str, dict[str, Any]]]  # Each with its place, such as "file, row 3".
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A cell that is a mistake only if its column is used."""
+
+    cause: str
+
+
+def column_name(header: object) -> str:
+    return re.sub(r"[\s_-]+", "_", str(header).strip().lower())
+
+
+def column_names(table: str, headers: Iterable[object]) -> list[str]:
+    names = list(map(column_name, headers))
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise IsvqaError(f"{table}: two columns are named {repeated[0]!r}. Remove or rename one.")
+    return names
+
+
+def missing_column(table: object, wanted: str, found: Sequence[str]) -> IsvqaError:
+    shown = ", ".join(repr(name[:40]) for name in found[:12] if name)
+    return IsvqaError(
+        f"{table}: there is no {wanted!r} column, only {shown}. "
+        "Add or rename one, or name yours with --columns."
+    )
+
+
+def header_rank(number: int, cells: Sequence[object], key: str) -> tuple[bool, int] | None:
+    """Lower is likelier; None if the row lacks `key`. A title may be that word alone."""
+    names = [column_name(cell) for cell in cells]
+    return (sum(map(bool, names)) == 1, number) if key in names else None
+
+
+def table_under(
+    name: str, header: Sequence[object], lines: Iterable[tuple[int, list[Any]]], problems: Problems
+) -> Table:
+    """`lines` are the numbered rows below the header, which may be empty or repeat it."""
+    names = column_names(name, header)
+    width = 1 + max(position for position, column in enumerate(names) if column)
+    names = names[:width]
+
+    def rows() -> Iterator[tuple[str, dict[str, Any]]]:
+        for number, cells in lines:
+            is_header = (
+                cells and column_name(cells[-1 if len(cells) < width else width - 1]) == names[-1]
+            )
+            if not any(cells) or (is_header and list(map(column_name, cells[:width])) == names):
+                continue
+            place = f"{name}, row {number}"
+            if any(cells[width:]):
+                problems.error(
+                    "bad row",
+                    place,
+                    "there are more cells than columns. Give each column a header, and put "
+                    "quotes around text that holds the separator.",
+                )
+                continue
+            yield place, dict(zip(names, cells + [""] * (width - len(cells)), strict=False))
+
+    return Table(name, [column for column in names if column], rows())

@@ -1,0 +1,46 @@
+"""Tables in JSON: one object a line, or a list of objects."""
+
+import io
+from collections.abc import Iterable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from isvqa_hf.data.reading import Reading
+from isvqa_hf.data.tables.base import Table, column_names
+from isvqa_hf.errors import IsvqaError
+from isvqa_hf.files import parse_json, read_text
+
+
+def read_json_lines(path: Path, reading: Reading) -> Table:
+    text = read_text(path, reading.encoding or "utf-8")
+    if text.lstrip().startswith("["):
+        raise IsvqaError(f"{path}: holds one JSON list, not an object a line. Name it .json.")
+    records = []
+    # Not `splitlines`, which also cuts at characters that JSON allows inside a string.
+    for number, line in enumerate(io.StringIO(text, newline=None), start=1):
+        place = f"{path}, line {number}"
+        try:
+            if line.strip():
+                records.append((place, parse_json(line, place)))
+        except IsvqaError as error:
+            reading.problems.error("bad row", place, error)
+    return table_of_records(str(path), records, reading)
+
+
+def table_of_records(name: str, records: Iterable[tuple[str, Any]], reading: Reading) -> Table:
+    """A record may leave fields out."""
+    names_of = cache(partial(column_names, name))
+    columns: dict[str, None] = {}
+    rows = []
+    for place, record in records:
+        if isinstance(record, dict):
+            names = names_of(tuple(record))
+            columns |= dict.fromkeys(names)
+            rows.append((place, dict(zip(names, record.values(), strict=True))))
+        else:
+            cause = f"found {record!r:.60}. Give an object with named fields."
+            reading.problems.error("bad row", place, cause)
+    if not rows:
+        reading.problems.stop_on_errors()
+    return Table(name, list(columns), rows)

@@ -1,0 +1,115 @@
+"""An Excel workbook, with each cell as the text that its author typed."""
+
+import datetime
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from isvqa_hf.data.reading import Reading
+from isvqa_hf.data.tables import base
+from isvqa_hf.errors import IsvqaError
+from isvqa_hf.limits import MAX_FILE_BYTES
+
+_RETYPE = "Format the column as Text, and type it again."
+# What zipfile, the XML parser and openpyxl raise for a file that is no whole workbook.
+_BROKEN = (zipfile.BadZipFile, zlib.error, OSError, SyntaxError, LookupError, TypeError, ValueError)
+
+
+def read_xlsx(path: Path, reading: Reading, sheet_name: str | None = None) -> base.Table:
+    """The sheet of that name, or else the only visible one that has the question column."""
+    from openpyxl import load_workbook
+
+    key = base.column_name(reading.renamed.get("question", "question"))
+    with _opening(path), zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
+            raise IsvqaError(f"{path}: holds over {MAX_FILE_BYTES:,} bytes unpacked. Split it.")
+        book = load_workbook(path, read_only=True, data_only=True, keep_links=False)
+        try:
+            sheet, number, header = _find_header(path, _sheets(path, book, sheet_name), key)
+            lines = list(islice(_lines(sheet), number, None))
+        finally:
+            book.close()
+    name = f"{path}:{sheet_name}" if sheet_name else str(path)
+    return base.table_under(name, header, lines, reading.problems)
+
+
+@contextmanager
+def _opening(path: Path) -> Iterator[None]:
+    try:
+        # openpyxl warns of each style and extension that it skips.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            yield
+    except IsvqaError:
+        raise
+    except _BROKEN as error:
+        cause = str(error).partition("\n")[0]
+        raise IsvqaError(
+            f"{path}: cannot be read as a workbook ({cause}). Save it as .xlsx, with no password."
+        ) from error
+
+
+def _sheets(path: Path, book: Any, name: str | None) -> list[Any]:
+    if name is None:
+        return [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    if named := [sheet for sheet in book.worksheets if sheet.title.lower() == name.lower()]:
+        return named
+    raise IsvqaError(f"{path}: there is no sheet {name!r}. Use: {', '.join(book.sheetnames)}.")
+
+
+def _find_header(path: Path, sheets: list[Any], key: str) -> tuple[Any, int, list[Any]]:
+    tops = {sheet: list(islice(_lines(sheet), base.ROWS_SEARCHED_FOR_HEADER)) for sheet in sheets}
+    found = []
+    for sheet, top in tops.items():
+        if ranks := list(filter(None, (base.header_rank(*line, key) for line in top))):
+            found.append((sheet, *top[min(ranks)[1] - 1]))
+    if not found:
+        widest = max((cells for top in tops.values() for _, cells in top), key=len, default=[])
+        raise base.missing_column(path, key, list(map(base.column_name, widest)))
+    if len(found) > 1:
+        titles = [sheet.title for sheet, *_ in found]
+        raise IsvqaError(
+            f"{path}: the sheets {', '.join(titles)} all hold questions. "
+            f"Choose one, as in {path}:{titles[0]}"
+        )
+    return found[0]
+
+
+def _lines(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
+    sheet.reset_dimensions()  # Some programs write a size that would cut the table short.
+    for number, row in enumerate(sheet.iter_rows(), start=1):
+        yield number, [_typed_text(cell) for cell in row]
+
+
+def _typed_text(cell: Any) -> str | base.Unreadable:
+    value = cell.value
+    if value is None:
+        return ""
+    if cell.data_type == "e":
+        return base.Unreadable(f"is the error {value}. Mend its formula.")
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, bool):
+        return str(value).lower()
+    shown_as = cell.number_format.lower()
+    if isinstance(value, int | float):
+        if "%" in shown_as:
+            return f"{100 * value:.12g}%"
+        if "?/" in shown_as and value % 1:
+            return base.Unreadable(f"was turned into a fraction by the spreadsheet. {_RETYPE}")
+        digits = len(shown_as) if re.fullmatch("0+", shown_as) else 0
+        return (
+            f"{value:.15g}".zfill(digits) if isinstance(value, float) else str(value).zfill(digits)
+        )
+    if isinstance(value, datetime.time) and shown_as in ("h:mm", "hh:mm"):
+        return f"{value.hour:0{shown_as.count('h')}}:{value.minute:02}"
+    if isinstance(value, datetime.date) and shown_as.replace("\\", "") == "yyyy-mm-dd":
+        return f"{value:%Y-%m-%d}"
+    return base.Unreadable(
+        f"was turned into a date or time ({value}) by the spreadsheet. {_RETYPE}"
+    )

@@ -1,0 +1,30 @@
+"""Which extractor a command uses when the user names some of it, or only a store."""
+
+from pathlib import Path
+
+from isvqa_hf.errors import IsvqaError
+from isvqa_hf.vision.extractors import EXTRACTORS, RegionExtractor, create_extractor
+from isvqa_hf.vision.imports import imported_features
+from isvqa_hf.vision.store import stored_identity
+
+
+def choose_extractor(
+    name: str | None,
+    default: str,
+    region_store: str | None,
+    image_encoder: str | None = None,
+    detector: str | None = None,
+) -> RegionExtractor:
+    """The named one; else the one that filled `region_store`; else `default`."""
+    if region_store is not None:
+        folder = Path(region_store).expanduser()
+        if imported := imported_features(folder):
+            if name or image_encoder or detector:
+                raise IsvqaError(
+                    f"{folder} holds imported features. Leave out --extractor, --image_encoder "
+                    "and --detector, or choose another --region_store."
+                )
+            return imported
+        if (stored := (stored_identity(folder) or {}).get("name")) in EXTRACTORS:
+            default = stored
+    return create_extractor(name or default, image_encoder, detector)

@@ -1,0 +1,50 @@
+"""Stands for the network behind imported features, which cannot be run here."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from PIL import Image
+
+from isvqa_hf.errors import IsvqaError
+from isvqa_hf.records import RegionSet
+from isvqa_hf.vision.extractors.base import RegionExtractor
+
+NEEDS_ITS_STORE = (
+    "This model reads imported features, and cannot make them from a photo. Use "
+    "`isvqa predict --region_store FOLDER`, with a store filled by `isvqa extract --features`."
+)
+
+
+class ImportedFeatures(RegionExtractor):
+    """Its photos are found in the store by name, and need not exist.
+
+    Args:
+        source: The user's name for the network. Features of two names never mix.
+    """
+
+    name = "imported"
+    reads_photos = False
+
+    def __init__(
+        self, source: str, feature_size: int, has_boxes: bool = True, labels: Sequence[str] = ()
+    ) -> None:
+        self.source = source
+        self.feature_size = feature_size
+        self.has_boxes = has_boxes
+        self.labels = list(labels)
+
+    def __call__(self, photo: Image.Image) -> RegionSet:
+        raise IsvqaError(NEEDS_ITS_STORE)
+
+    @property
+    def object_names(self) -> list[str]:
+        return self.labels
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        names = ("source", "feature_size", "has_boxes", "labels")
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"name": self.name} | {k: v for k, v in self.settings.items() if k != "labels"}
