@@ -100,7 +100,14 @@ def daquar_rows(folder: Path) -> list[Row]:
 
 def backbone_rows(folder: Path) -> list[Row]:
     train, test = folder / "train.csv", folder / "test.csv"
-    return [Row(f"`{name}`", f"--backbone {name}", train, test, seeds=(0,)) for name in BACKBONES]
+    rows = []
+    for name, backbone in BACKBONES.items():
+        # Shallow transformers cost about what the others do.
+        depth = [f"--{key} 1" for key in backbone.depth_settings if key != "region_layers"]
+        rows.append(
+            Row(f"`{name}`", " ".join(["--backbone", name, *depth]), train, test, seeds=(0,))
+        )
+    return rows
 
 
 def _draw_scenes(folder: Path) -> None:
