@@ -37,6 +37,12 @@ def key_finder(region_store: str | None = None, reads_photos: bool = True) -> Ke
     return keys_by_content
 
 
+def keys_at_hand(examples: list[Example]) -> dict[str, str]:
+    """By content where a photo is there, and by path where it is not."""
+    places = checks.photo_places(examples)
+    return {path: path for path in places} | keys_by_content(places, Problems())
+
+
 def check_data(
     files: Mapping[str, Source | None], reading: Reading, find_keys: KeyFinder = keys_by_content
 ) -> CheckedData:

@@ -5,6 +5,10 @@ from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 
+from isvqa_hf.analysis.evidence import Questionnaire
+from isvqa_hf.analysis.findings import analyze
+from isvqa_hf.analysis.gallery import report_cards
+from isvqa_hf.analysis.pages import check_page, write_report
 from isvqa_hf.data.annotations import read_examples
 from isvqa_hf.data.dataset import to_dataset
 from isvqa_hf.data.scenes import SceneSettings, write_scenes
@@ -14,9 +18,12 @@ from isvqa_hf.errors import IsvqaError
 from isvqa_hf.inference import IsvqaPredictor
 from isvqa_hf.metrics import Scores, score
 from isvqa_hf.metrics.summary import Summary
+from isvqa_hf.probing import Probe
 from isvqa_hf.records import Example
 from isvqa_hf.training.parsing import parse_arguments
 from isvqa_hf.training.run import check_output_dir, finetune
+
+_REPORT = "report.html"
 
 
 @dataclass(frozen=True)
@@ -24,12 +31,15 @@ class DemoResult:
     overall: Summary
     two_views: Summary | None
     sample: Example
+    report: Path
+    verdict: str
 
 
 def run_demo(folder: Path, seed: int = 0, train_scenes: int | None = None) -> DemoResult:
     """`folder` becomes the model folder, with the scenes in `scenes` inside it."""
     scenes = folder / "scenes"
     check_output_dir(folder)
+    check_page(folder / _REPORT)
     if scenes.exists():
         raise IsvqaError(f"{scenes} exists already. Choose another --output_dir.")
     settings = SceneSettings(seed=seed)
@@ -46,7 +56,13 @@ def run_demo(folder: Path, seed: int = 0, train_scenes: int | None = None) -> De
     predictor = IsvqaPredictor.from_pretrained(folder)
     test = read_examples(test_table)
     two_views = needing_two_views(test_table)
+    evidence = Probe(predictor).fully("the demo's model", test, folder)
+    asked = Questionnaire(test, evidence.priors)
+    findings = analyze(asked, evidence)
+    write_report(folder / _REPORT, findings, report_cards(asked, evidence), "synthetic scenes")
     return DemoResult(
+        report=folder / _REPORT,
+        verdict=findings.verdict.headline,
         overall=_summarize(predictor, test),
         two_views=_summarize(predictor, two_views) if _set_count(two_views) > 1 else None,
         sample=(two_views or test)[0],

@@ -15,6 +15,8 @@ PROCESSOR_FILE = "processor_config.json"
 EXTRACTOR_FOLDER = "extractor"
 PRIORS_FILE = "priors.json"
 RESULTS_FILE = "results.json"
+CALIBRATION_FILE = "calibration.json"
+SEEN_FILE = "seen_photos.json"
 CARD_FILE = "README.md"
 
 NEEDED_TO_ANSWER = (
@@ -29,6 +31,8 @@ WRITTEN_BY_TRAINING = (
     EXTRACTOR_FOLDER,
     PRIORS_FILE,
     RESULTS_FILE,
+    CALIBRATION_FILE,
+    SEEN_FILE,
     CARD_FILE,
     "checkpoint-*",
 )

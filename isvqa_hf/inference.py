@@ -1,27 +1,32 @@
 """Asking a trained model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self, TypedDict, overload
 
 import torch
 from datasets import Dataset
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import BatchSampler, DataLoader
 from tqdm.auto import tqdm
 
 from isvqa_hf import hardware
 from isvqa_hf.batching import set_order
+from isvqa_hf.data.dataset import to_examples
 from isvqa_hf.data.predictions import Prediction, exported_id
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import PathLike
 from isvqa_hf.folder import find_model_folder
+from isvqa_hf.metrics import credits
+from isvqa_hf.metrics.calibration import FEWEST_QUESTIONS, TEMPERATURES, Calibration
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
 from isvqa_hf.pretrained import load_whole_model
 from isvqa_hf.processing import IsvqaProcessor
+from isvqa_hf.records import AttendedRegion
 from isvqa_hf.vision.photos import Photo
 from isvqa_hf.vision.store import RegionStore
 
 BATCH_SIZE = 64
+_ATTENDED_REGIONS = 4
 
 
 class Answer(TypedDict):
@@ -30,7 +35,11 @@ class Answer(TypedDict):
 
 
 class IsvqaPredictor:
-    """A model with its processor: photos and questions in, answers out."""
+    """A model with its processor: photos and questions in, answers out.
+
+    Args:
+        max_error: Abstain below the confidence at which validation supports this share of errors.
+    """
 
     def __init__(
         self,
@@ -38,11 +47,20 @@ class IsvqaPredictor:
         processor: IsvqaProcessor,
         device: str | torch.device | None = None,
         precision: str = "auto",
+        max_error: float | None = None,
     ) -> None:
         if processor.answers != model.config.answers:
             raise IsvqaError(
                 "The model and the processor have different answers. Use one folder's."
             )
+        self.threshold = 0.0
+        if max_error is not None:
+            if processor.calibration is None:
+                raise IsvqaError(
+                    "--max_error needs a calibrated model. Train one with at least "
+                    f"{FEWEST_QUESTIONS} validation questions."
+                )
+            self.threshold = processor.calibration.threshold(max_error)
         self.device = hardware.best_device() if device is None else torch.device(device)
         self.precision = hardware.choose_precision(precision, self.device)
         self.model = model.to(self.device).eval()
@@ -55,11 +73,12 @@ class IsvqaPredictor:
         name_or_path: PathLike,
         device: str | torch.device | None = None,
         precision: str = "auto",
+        max_error: float | None = None,
         **hub_options: Any,
     ) -> Self:
         folder = find_model_folder(name_or_path, **hub_options)
         model = load_whole_model(IsvqaForQuestionAnswering, folder)
-        return cls(model, IsvqaProcessor.from_pretrained(folder), device, precision)
+        return cls(model, IsvqaProcessor.from_pretrained(folder), device, precision, max_error)
 
     @overload
     def __call__(  # type: ignore[overload-overlap]
@@ -75,7 +94,10 @@ class IsvqaPredictor:
     def __call__(
         self, questions: str | Sequence[str], images: Photo | Sequence[Photo | None], top_k: int = 5
     ) -> list[Answer] | list[list[Answer]]:
-        """The best answers to one question, or one such list per question, about one image set."""
+        """The best answers to one question, or one such list per question, about one image set.
+
+        The list is empty where the predictor abstains.
+        """
         if top_k < 1:
             raise IsvqaError(f"top_k is {top_k}. Ask for at least one answer.")
         words = self.processor.encode_questions(
@@ -89,6 +111,7 @@ class IsvqaPredictor:
             for input_ids, mask in zip(*chunks, strict=True):
                 logits = self.model.answer(encoded, input_ids, mask, input_ids.new_zeros(len(mask)))
                 answers += self._best(logits, top_k)
+        answers = [found if found[0]["score"] >= self.threshold else [] for found in answers]
         return answers[0] if isinstance(questions, str) else answers
 
     @torch.inference_mode()
@@ -101,25 +124,81 @@ class IsvqaPredictor:
     ) -> list[Prediction]:
         """The best answer to each question of a `load_annotations` dataset, in its order.
 
-        With `zero_features` the model sees each region's box, and nothing of what is in it.
+        The answer is "" where the predictor abstains. With `zero_features` the model sees each
+        region's box, and nothing of what is in it.
         """
-        store = RegionStore.for_extractor(self.processor.extractor, region_store)
-        rows = self.processor.prepare(dataset, store).select_columns(["input_ids", "photo_keys"])
-        order = set_order(rows)
-        batches = DataLoader(
-            rows, batch_size or BATCH_SIZE, sampler=order, collate_fn=self.processor.collator(store)
-        )
-        answers = []
-        with hardware.autocast(self.precision, self.device):
-            for batch in tqdm(batches, desc="Answering", unit="batch"):
-                if zero_features:
-                    batch["region_features"].zero_()
-                answers += self._best(self.model(**self._on_device(batch)).logits, top_k=1)
-        best = {row: found[0] for row, found in zip(order, answers, strict=True)}
+        best: dict[int, Answer] = {}
+        for rows, batch in self._batches(dataset, region_store, batch_size, "Answering"):
+            if zero_features:
+                batch["region_features"].zero_()
+            best |= {
+                r: found
+                for r, [found] in zip(rows, self._best(self._logits(batch), 1), strict=True)
+            }
         return [
-            Prediction(question_id=exported_id(question_id), **best[row])
+            Prediction(
+                question_id=exported_id(question_id),
+                answer=best[row]["answer"] if best[row]["score"] >= self.threshold else "",
+                score=best[row]["score"],
+            )
             for row, question_id in enumerate(dataset["question_id"][:])
         ]
+
+    @torch.inference_mode()
+    def attend(
+        self, dataset: Dataset, region_store: PathLike | None = None
+    ) -> list[list[AttendedRegion]]:
+        """For each question, the few regions that got the most attention, in falling order."""
+        found: list[list[AttendedRegion]] = [[] for _ in range(len(dataset))]
+        for rows, batch in self._batches(dataset, region_store, None, "Attending"):
+            asking = [batch.pop(name) for name in ("input_ids", "attention_mask", "set_index")]
+            weights = self.model.region_attention(self.model.encode_sets(**batch), *asking)
+            if weights is None:
+                break
+            for row, own_set, own in zip(rows, asking[-1], weights, strict=True):
+                views, boxes = batch["region_views"][own_set], batch["region_boxes"][own_set]
+                found[row] = [
+                    AttendedRegion(
+                        int(views[place]), tuple(boxes[place].tolist()), float(own[place])
+                    )
+                    for place in own.argsort(descending=True)[:_ATTENDED_REGIONS]
+                    if own[place] > own.max() / 5
+                ]
+        return found
+
+    @torch.inference_mode()
+    def calibrate(
+        self, dataset: Dataset, region_store: PathLike | None = None, rule: str = "auto"
+    ) -> Calibration:
+        """Fit the processor's temperature on questions that training did not learn from."""
+        examples, confidences, earned = to_examples(dataset), [], []
+        for rows, batch in self._batches(dataset, region_store, None, "Calibrating"):
+            logits = self._logits(batch)
+            tops = [self.processor.answer_probabilities(logits, t).amax(1) for t in TEMPERATURES]
+            confidences.append(torch.stack(tops, dim=1).cpu())
+            answers = [found["answer"] for [found] in self._best(logits, 1)]
+            earned += credits(answers, [examples[row] for row in rows], rule)
+        self.processor.calibration = Calibration.fit(torch.cat(confidences).numpy(), earned)
+        return self.processor.calibration
+
+    def _batches(
+        self, dataset: Dataset, region_store: PathLike | None, batch_size: int | None, task: str
+    ) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
+        """Each with its row numbers. A set's questions come together."""
+        store = RegionStore.for_extractor(self.processor.extractor, region_store)
+        prepared = self.processor.prepare(dataset, store).select_columns(
+            ["input_ids", "photo_keys"]
+        )
+        groups = list(BatchSampler(set_order(prepared), batch_size or BATCH_SIZE, drop_last=False))
+        loader = DataLoader(
+            prepared, batch_sampler=groups, collate_fn=self.processor.collator(store)
+        )
+        batches = tqdm(loader, desc=task, unit="batch", delay=1)
+        return zip(groups, map(self._on_device, batches), strict=True)
+
+    def _logits(self, batch: dict[str, Tensor]) -> Tensor:
+        with hardware.autocast(self.precision, self.device):
+            return self.model(**batch).logits
 
     def _on_device(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         return {name: tensor.to(self.device) for name, tensor in tensors.items()}

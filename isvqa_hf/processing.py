@@ -19,6 +19,7 @@ from isvqa_hf.data.dataset import to_examples
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import PathLike, read_json, write_json
 from isvqa_hf.metrics import AnswerPriors, answer_credit, rule_for
+from isvqa_hf.metrics.calibration import Calibration
 from isvqa_hf.pretrained import load_tokenizer
 from isvqa_hf.records import Example, RegionSet, check_image_set, check_question
 from isvqa_hf.text import answer_key, is_real_answer, plain_text
@@ -57,6 +58,7 @@ class IsvqaProcessor:
         self.extractor = extractor
         self.answers = list(answers)
         self.priors = priors
+        self.calibration: Calibration | None = None
         self.max_question_tokens = max_question_tokens
         self.append_mask_token = append_mask_token
         self._never_predicted = torch.tensor([not is_real_answer(answer) for answer in answers])
@@ -124,10 +126,11 @@ class IsvqaProcessor:
         earned = {i: answer_credit(self.answers[i], example.answers, rule) for i in candidates}
         return {index: credit for index, credit in earned.items() if credit}
 
-    def answer_probabilities(self, logits: Tensor) -> Tensor:
-        """[questions, answers]. `<unk>`, if a pretrained head has it, gets none."""
+    def answer_probabilities(self, logits: Tensor, temperature: float | None = None) -> Tensor:
+        """[questions, answers], calibrated. `<unk>`, if a pretrained head has it, gets none."""
+        temperature = temperature or (self.calibration.temperature if self.calibration else 1.0)
         barred = self._never_predicted.to(logits.device)
-        return logits.float().masked_fill(barred, -torch.inf).softmax(-1)
+        return (logits.float() / temperature).masked_fill(barred, -torch.inf).softmax(-1)
 
     def prepare(self, dataset: Dataset, store: RegionStore, rule: str = "auto") -> Dataset:
         """Add the columns that `collator` reads, and extract the photos that `store` lacks."""
@@ -154,6 +157,7 @@ class IsvqaProcessor:
         self.extractor.save_weights(folder / layout.EXTRACTOR_FOLDER)
         if self.priors is not None:
             write_json(folder / layout.PRIORS_FILE, self.priors.counts)
+        self.save_calibration(folder)
         settings = {
             "max_question_tokens": self.max_question_tokens,
             "append_mask_token": self.append_mask_token,
@@ -162,6 +166,12 @@ class IsvqaProcessor:
             "answers": self.answers,
         }
         write_json(folder / layout.PROCESSOR_FILE, settings)
+
+    def save_calibration(self, folder: Path) -> None:
+        if self.calibration is None:  # One of earlier weights would mislead.
+            (folder / layout.CALIBRATION_FILE).unlink(missing_ok=True)
+        else:
+            write_json(folder / layout.CALIBRATION_FILE, vars(self.calibration))
 
     @classmethod
     def from_pretrained(cls, name_or_path: PathLike, **options: Any) -> Self:
@@ -175,4 +185,7 @@ class IsvqaProcessor:
         )
         priors_file = folder / layout.PRIORS_FILE
         priors = AnswerPriors(read_json(priors_file)) if priors_file.exists() else None
-        return cls(load_tokenizer(folder), extractor, priors=priors, **settings)
+        processor = cls(load_tokenizer(folder), extractor, priors=priors, **settings)
+        if (folder / layout.CALIBRATION_FILE).exists():
+            processor.calibration = Calibration(**read_json(folder / layout.CALIBRATION_FILE))
+        return processor

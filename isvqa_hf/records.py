@@ -78,6 +78,12 @@ class Detection(NamedTuple):
     attribute: str | None = None  # Such as "wooden", where imported features have one.
 
 
+class AttendedRegion(NamedTuple):
+    view: int
+    box: tuple[float, ...]  # x1, y1, x2, y2 in 0..1 of that view
+    weight: float
+
+
 @dataclass(frozen=True, slots=True)
 class RegionSet:
     """The regions of one photo, or of several after `stitch`."""

@@ -8,9 +8,9 @@ from conftest import ROOT
 import isvqa_hf
 
 # A room imports only rooms before it.
-ROOMS = """errors limits text object_names records files folder metrics data pretrained hardware
-vision checking hub modeling batching processing loss_inputs generation inference training demo auto
-__init__ cli __main__""".split()
+ROOMS = """errors limits text object_names records files folder provenance metrics data pretrained
+hardware vision checking analysis hub modeling batching processing loss_inputs generation inference
+probing training demo auto __init__ cli __main__""".split()
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "isvqa_hf").rglob("*.py")), ids=lambda p: p.stem)
@@ -23,7 +23,7 @@ def test_data_flows_one_way(path):
             assert set(names) <= allowed
 
 
-def test_scoring_never_loads_torch(tmp_path):
+def test_scoring_reporting_and_checking_never_load_torch(tmp_path):
     (tmp_path / "d.csv").write_text("image,question,answer\na,q,x")
     (tmp_path / "p.csv").write_text("question_id,answer\n0,x")
     script = """
@@ -31,6 +31,8 @@ import sys
 from isvqa_hf import lp_score, vqa_accuracy
 from isvqa_hf.cli import main
 assert main("score --predictions p.csv --data d.csv --train_file d.csv".split()) == 0
+assert main("report --predictions p.csv --data d.csv --output r.html".split()) == 0
+assert main("check d.csv --no_photos".split()) == 0
 assert not {"torch", "transformers", "datasets"} & set(sys.modules)
 """
     done = subprocess.run(

@@ -182,6 +182,24 @@ def test_what_cannot_work_is_refused(tmp_path):
         from_backbone(tmp_path, cros_layers=1)
 
 
+def test_region_attention_is_transformers_last_cross_attention(tmp_path):
+    stock, inputs = saved(hf.LxmertForQuestionAnswering, LXMERT, tmp_path), batch()
+    features, boxes, mask = (inputs[f"region_{name}"] for name in ("features", "boxes", "mask"))
+    index, words = inputs["set_index"], inputs["attention_mask"]
+    theirs = stock(
+        inputs["input_ids"],
+        features[index],
+        boxes[index],
+        words,
+        mask[index],
+        output_attentions=True,
+    ).cross_encoder_attentions[-1]
+    expected = (theirs.mean(1) * words[..., None]).sum(1) / words.sum(1, keepdim=True)
+    model = IsvqaForQuestionAnswering.from_backbone(tmp_path)
+    encoded = model.encode_sets(features, boxes, mask)
+    assert_close(model.region_attention(encoded, inputs["input_ids"], words, index), expected)
+
+
 PTH_LAYOUTS = {
     "pre-trained": {"lxmert.": "module.bert.", "answer_head.": "module.answer_head."},
     "fine-tuned": {"lxmert.": "lxrt_encoder.model.module.bert.", "answer_head.": ""},

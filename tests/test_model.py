@@ -97,6 +97,20 @@ def test_question_vector_never_sees_an_image(model):
     assert torch.equal(question_vector(0), question_vector(1))
 
 
+def test_region_attention_sums_to_one_over_real_regions_at_any_padding(model):
+    def attention(inputs):
+        encoded = model.encode_sets(*(inputs[name] for name in SET_INPUTS))
+        asking = (inputs[name] for name in ("input_ids", "attention_mask", "set_index"))
+        return model.region_attention(encoded, *asking)
+
+    weights = attention(batch())
+    assert (weights is None) == (model.config.backbone == "hme" or not model.backbone.reads_images)
+    if weights is not None:
+        assert_close(weights.sum(1), torch.ones(4))
+        assert not weights[0, 3:].any()
+        assert_close(attention(padded(batch(), 2, 2))[:, :5], weights)
+
+
 def test_reloading_gives_the_same_logits(model, tmp_path):
     model.save_pretrained(tmp_path)
     reloaded = IsvqaForQuestionAnswering.from_pretrained(tmp_path)

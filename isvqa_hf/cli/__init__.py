@@ -8,12 +8,38 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from isvqa_hf import __version__
-from isvqa_hf.cli import ask, check, demo, extract, generate, predict, pretrain, score, split, train
+from isvqa_hf.cli import (
+    ask,
+    check,
+    compare,
+    demo,
+    extract,
+    generate,
+    predict,
+    pretrain,
+    report,
+    score,
+    split,
+    train,
+)
 from isvqa_hf.errors import IsvqaError, did_you_mean
 
 _COMMANDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (demo, check, split, extract, train, predict, ask, score, generate, pretrain)
+    for module in (
+        demo,
+        check,
+        split,
+        extract,
+        train,
+        predict,
+        ask,
+        score,
+        report,
+        compare,
+        generate,
+        pretrain,
+    )
 }
 # Their flags are transformers', so they have a parser of their own.
 _TRAINING_COMMANDS = ("train", "pretrain")

@@ -17,9 +17,13 @@ def run(args: argparse.Namespace) -> None:
     from isvqa_hf.data.photo_paths import photos_at
 
     photos = [photo for path in args.photos for photo in photos_at(path)]
-    answers = options.load_predictor(args)(args.question, photos, args.top_k)
+    answers = options.load_predictor(args, args.model, args.max_error)(
+        args.question, photos, args.top_k
+    )
     if args.json:
         options.print_json({"question": args.question, "answers": answers})
         return
+    if not answers:
+        print("No answer: the model is not sure enough for --max_error.")
     for answer in answers:
         print(f"{answer['score']:.3f}  {answer['answer']}")

@@ -30,13 +30,19 @@ def run(args: argparse.Namespace) -> None:
     line = shlex.join([_own_program(), "ask", str(folder), sample.question, *photos])
     if args.json:
         two_views = result.two_views and result.two_views.as_dict()
-        extras = {"two_views": two_views, "synthetic": True, "ask": line}
+        extras = {
+            "two_views": two_views,
+            "synthetic": True,
+            "ask": line,
+            "report": str(result.report),
+        }
         options.print_json(result.overall.as_dict() | extras)
         return
     print(f"Synthetic test scenes: {result.overall}")
     if result.two_views:
         print(f"Of those, the ones that need two views: {result.two_views}")
-    print(f"\nThe model is in {folder}. Try it (the truth is {sample.answers[0]}):\n\n  {line}")
+    print(f"\n{result.verdict} See how in {result.report}")
+    print(f"The model is in {folder}. Try it (the truth is {sample.answers[0]}):\n\n  {line}")
 
 
 def _unused_folder() -> Path:

@@ -13,6 +13,22 @@ DATA_HELP = "a table, a dataset, or the field's JSON: for VQA, its two files"
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a model folder or Hub name")
+    parser.add_argument(
+        "--max_error",
+        type=share,
+        metavar="SHARE",
+        help="abstain so as to be wrong at most this often",
+    )
+    add_hardware(parser)
+
+
+def add_accuracy_rule(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--accuracy_rule", default="auto", help="auto (default), exact, isvqa, simple or official"
+    )
+
+
+def add_hardware(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--precision", default="auto", help="auto (default), fp32 or bf16")
     parser.add_argument("--use_cpu", action="store_true", help="even where there is a GPU")
 
@@ -78,12 +94,14 @@ def hide_library_progress() -> None:
     logging.set_tqdm_hook(lambda factory, args, kwargs: factory(*args, **kwargs | {"delay": 2}))
 
 
-def load_predictor(args: argparse.Namespace) -> Any:
+def load_predictor(args: argparse.Namespace, model: Any, max_error: float | None = None) -> Any:
     from isvqa_hf.folder import find_model_folder
 
-    folder = find_model_folder(args.model)  # A wrong path need not wait for torch to load.
+    folder = find_model_folder(model)  # A wrong path need not wait for torch to load.
 
     from isvqa_hf.inference import IsvqaPredictor
 
     hide_library_progress()
-    return IsvqaPredictor.from_pretrained(folder, "cpu" if args.use_cpu else None, args.precision)
+    return IsvqaPredictor.from_pretrained(
+        folder, "cpu" if args.use_cpu else None, args.precision, max_error
+    )

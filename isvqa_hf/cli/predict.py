@@ -4,12 +4,15 @@ import argparse
 from pathlib import Path
 
 from isvqa_hf.cli import options
+from isvqa_hf.errors import IsvqaError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     options.add_data(parser)
-    parser.add_argument("--output", required=True, type=Path, help="a .json or .csv file")
+    parser.add_argument("--output", type=Path, help="ids, answers and scores: .json or .csv")
+    parser.add_argument("--table", type=Path, help="your table with the answers: .csv or .xlsx")
+    parser.add_argument("--submission", type=Path, help="a .json file for VQA's evaluation server")
     parser.add_argument(
         "--swap_images",
         action="store_true",
@@ -26,19 +29,46 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from isvqa_hf.data import answered_table, predictions
+    from isvqa_hf.data.annotations import open_table
     from isvqa_hf.data.dataset import to_dataset
-    from isvqa_hf.data.predictions import check_output, write_predictions
     from isvqa_hf.data.splits import swap_image_sets
 
-    check_output(args.output)
+    outputs = {n: path for n in ("output", "table", "submission") if (path := getattr(args, n))}
+    if not outputs:
+        raise IsvqaError("Say where the answers should go: add --output, --table or --submission.")
+    if len({path.resolve() for path in outputs.values()}) < len(outputs):
+        raise IsvqaError("Two of --output, --table and --submission are one file. Change one.")
+    if args.output:
+        predictions.check_output(args.output)
     examples = options.read_data(args, args.data)
-    predictor = options.load_predictor(args)
-    dataset = to_dataset(swap_image_sets(examples) if args.swap_images else examples)
-    predictions = predictor.predict(
-        dataset, args.region_store, args.per_device_eval_batch_size, args.zero_features
+    if args.table:
+        answered_table.check_answered_table(args.table, len(examples))
+    if args.submission:
+        predictions.check_submission(args.submission, examples)
+
+    found = options.load_predictor(args, args.model, args.max_error).predict(
+        to_dataset(swap_image_sets(examples) if args.swap_images else examples),
+        args.region_store,
+        args.per_device_eval_batch_size,
+        args.zero_features,
     )
-    write_predictions(args.output, predictions)
+    if args.output:
+        predictions.write_predictions(args.output, found)
+    if args.submission:
+        predictions.write_submission(args.submission, found)
+    if args.table:
+        opened = open_table(args.data, options.reading(args))
+        table = opened[0] if opened else answered_table.table_of_examples(examples)
+        answered_table.write_answered_table(args.table, table, found)
+
+    abstained = sum(not prediction["answer"] for prediction in found)
     if args.json:
-        options.print_json({"count": len(predictions), "output": str(args.output)})
-    else:
-        print(f"Wrote {len(predictions):,} answers to {args.output}")
+        counts = {"count": len(found)} | (
+            {} if args.max_error is None else {"abstained": abstained}
+        )
+        options.print_json(counts | {name: str(path) for name, path in outputs.items()})
+        return
+    print(f"Wrote {len(found):,} answers to {', '.join(map(str, outputs.values()))}")
+    if abstained:
+        print(f"{abstained:,} are blank: the model is not sure enough for --max_error.")

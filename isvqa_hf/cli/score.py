@@ -5,7 +5,7 @@ from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 
-from isvqa_hf.cli import options
+from isvqa_hf.cli import options, systems
 
 _TYPES_SHOWN = 15
 
@@ -16,27 +16,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--train_file", nargs="+", metavar="FILE", help="adds LP and the guessing baseline"
     )
-    parser.add_argument(
-        "--accuracy_rule", default="auto", help="auto (default), exact, isvqa, simple or official"
-    )
+    options.add_accuracy_rule(parser)
     options.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from isvqa_hf.data.checks import require_answers
     from isvqa_hf.data.predictions import read_predictions
     from isvqa_hf.metrics import AnswerPriors, score
     from isvqa_hf.metrics.summary import Summary
 
-    examples = options.read_data(args, args.data)
-    require_answers(examples)
+    examples, training = systems.read_splits(args)
     answers = read_predictions(args.predictions, examples)
-    priors = None
-    if args.train_file:
-        training = options.read_data(args, args.train_file, "train")
-        require_answers(training)
-        priors = AnswerPriors.from_examples(training)
-
+    priors = AnswerPriors.from_examples(training) if training else None
     scores = score(answers, examples, priors, args.accuracy_rule)
     if args.json:
         options.print_json(asdict(scores))

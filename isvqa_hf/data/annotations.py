@@ -10,6 +10,7 @@ from isvqa_hf.data.formats import read_json_files
 from isvqa_hf.data.reading import Reading
 from isvqa_hf.data.tables import TABLE_READERS, read_xlsx
 from isvqa_hf.data.tables.arrow import table_of_dataset
+from isvqa_hf.data.tables.base import Table
 from isvqa_hf.data.tables.examples import table_examples
 from isvqa_hf.data.tables.hub_datasets import choose_split, open_dataset
 from isvqa_hf.errors import IsvqaError
@@ -51,13 +52,22 @@ def read_good_rows(
     Args:
         usual_split: The part of a dataset to read if the user named none.
     """
+    if opened := open_table(files, reading, usual_split):
+        return table_examples(*opened, reading)
+    return read_json_files(list(map(_existing, _paths(files))), reading)
+
+
+def open_table(
+    files: Source, reading: Reading, usual_split: str | None = None
+) -> tuple[Table, Path] | None:
+    """The table, and the folder that its photo paths start from. None for `.json` files."""
     if hasattr(files, "column_names"):
-        table = table_of_dataset("dataset", choose_split("dataset", files, None, usual_split))
-        return table_examples(table, Path(), reading)
-    names = [files] if isinstance(files, str | os.PathLike) else list(files)
-    paths = [Path(name).expanduser() for name in names]
+        return table_of_dataset(
+            "dataset", choose_split("dataset", files, None, usual_split)
+        ), Path()
+    paths = _paths(files)
     if paths and all(format_suffix(path) == ".json" for path in paths):
-        return read_json_files([_existing(path) for path in paths], reading)
+        return None
     if len(paths) != 1:
         raise IsvqaError(f"{', '.join(map(str, paths))}: give one table, or join them into one.")
 
@@ -66,7 +76,7 @@ def read_good_rows(
         metadata = _image_folder_metadata(path, part or usual_split)
         if metadata is None:
             table = table_of_dataset(str(paths[0]), open_dataset(str(path), part, usual_split))
-            return table_examples(table, path if path.is_dir() else Path(), reading)
+            return table, path if path.is_dir() else Path()
         path, part = metadata, None
     if format_suffix(_existing(path)) not in TABLE_READERS:
         raise IsvqaError(
@@ -76,7 +86,12 @@ def read_good_rows(
     if part and read is not read_xlsx:
         raise IsvqaError(f"{path} has no sheets or splits. Leave out :{part}")
     table = read_xlsx(path, reading, part) if part else read(path, reading)
-    return table_examples(table, path.parent, reading)
+    return table, path.parent
+
+
+def _paths(files: Source) -> list[Path]:
+    names = [files] if isinstance(files, str | os.PathLike) else list(files)
+    return [Path(name).expanduser() for name in names]
 
 
 def _existing(path: Path) -> Path:

@@ -1,11 +1,12 @@
 """Prediction files: `[{"question_id", "answer", ...}]` as JSON, or the same columns as CSV."""
 
 import csv
+import math
 import re
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from isvqa_hf.data.annotations import format_suffix
 from isvqa_hf.data.formats.json_records import Document
@@ -38,17 +39,41 @@ def exported_id(question_id: str) -> int | str:
 def check_output(path: Path) -> None:
     """Only an earlier prediction file may be replaced: a slip must not cost anyone their data."""
     if path.suffix.lower() not in (".json", ".csv"):
-        raise IsvqaError(f"{path}: predictions are written as .json or .csv. Use one of those.")
+        raise IsvqaError(
+            f"{path}: predictions are written as .json or .csv. For .xlsx, use --table."
+        )
     require_writable(path.parent)
     if path.is_dir() or (path.exists() and path.stat().st_size and not _is_ours(path)):
         raise IsvqaError(f"{path} exists and is not a prediction file. Choose another --output.")
 
 
-def _is_ours(path: Path) -> bool:
+def check_submission(path: Path, examples: Sequence[Example]) -> None:
+    if path.suffix.lower() != ".json":
+        raise IsvqaError(f"{path}: a submission is JSON. End its name in .json.")
+    require_writable(path.parent)
+    if path.exists() and not _is_ours(path, _COLUMNS[:2]):
+        raise IsvqaError(f"{path} exists and is not a submission. Choose another --submission.")
+    seen: set[str] = set()
+    for example in examples:
+        if example.question_id in seen or isinstance(exported_id(example.question_id), str):
+            raise IsvqaError(
+                f"{example.source}: VQA's server takes each id once and as a whole number, which "
+                f"{example.question_id!r} is not. Give the official questions file."
+            )
+        seen.add(example.question_id)
+
+
+def write_submission(path: Path, predictions: Sequence[Prediction]) -> None:
+    write_json(
+        path, [{"question_id": p["question_id"], "answer": p["answer"]} for p in predictions]
+    )
+
+
+def _is_ours(path: Path, columns: list[str] = _COLUMNS) -> bool:
     try:
         if format_suffix(path) == ".json":
-            return list(next(Document(path, {}, read_json(path)).records()).fields) == _COLUMNS
-        return read_rows(path, key_column="question_id").columns == _COLUMNS
+            return list(next(Document(path, {}, read_json(path)).records()).fields) == columns
+        return read_rows(path, key_column="question_id").columns == columns
     except IsvqaError:
         return False
 
@@ -62,12 +87,10 @@ def write_predictions(path: Path, predictions: Sequence[Prediction]) -> None:
         writer = csv.writer(file)
         writer.writerow(_COLUMNS)
         for row in predictions:
-            writer.writerow(
-                [_shield(str(row["question_id"])), _shield(row["answer"]), row["score"]]
-            )
+            writer.writerow([shield(str(row["question_id"])), shield(row["answer"]), row["score"]])
 
 
-def _shield(cell: str) -> str:
+def shield(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
@@ -77,10 +100,19 @@ def _unshield(cell: str) -> str:
 
 def read_predictions(path: Path, examples: Sequence[Example]) -> list[str]:
     """The answer to each example, matched by id and, where ids repeat, by occurrence."""
-    waiting: defaultdict[str, deque[str]] = defaultdict(deque)
-    pairs = _read_pairs(path)
-    for question_id, answer in pairs:
-        waiting[whole_number(question_id)].append(answer)
+    return read_with_confidence(path, examples)[0]
+
+
+def read_with_confidence(
+    path: Path, examples: Sequence[Example]
+) -> tuple[list[str], list[float] | None]:
+    """Also each `score` or `confidence`, if every answer has one from 0 to 1."""
+    waiting: defaultdict[str, deque[tuple[str, Any]]] = defaultdict(deque)
+    pairs = _read_rows(path)
+    for question_id, answer, fields in pairs:
+        waiting[whole_number(question_id)].append(
+            (answer, fields.get("score", fields.get("confidence")))
+        )
 
     answers, unanswered = [], []
     for example in examples:
@@ -95,17 +127,23 @@ def read_predictions(path: Path, examples: Sequence[Example]) -> list[str]:
             f"Questions without a prediction: {_some(unanswered)}. "
             f"Predictions without a question: {_some(surplus)}. Predict on this same data file."
         )
-    return answers
+    try:
+        confidences = [float(confidence) for _, confidence in answers]
+    except (TypeError, ValueError, OverflowError):
+        confidences = [math.nan]
+    return [a for a, _ in answers], confidences if all(0 <= c <= 1 for c in confidences) else None
 
 
-def _read_pairs(path: Path) -> list[tuple[str, str]]:
+def _read_rows(path: Path) -> list[tuple[str, str, dict[str, Any]]]:
     if format_suffix(path) == ".json":
         found = Document(path, {}, read_json(path)).records()
-        return [(record.text("question_id"), record.text("answer")) for record in found]
+        return [
+            (record.text("question_id"), record.text("answer"), record.fields) for record in found
+        ]
     table = read_rows(path, key_column="question_id")
     if "answer" not in table.columns:
         raise missing_column(path, "answer", table.columns)
-    return [(_unshield(row["question_id"]), _unshield(row["answer"])) for _, row in table.rows]
+    return [(_unshield(row["question_id"]), _unshield(row["answer"]), row) for _, row in table.rows]
 
 
 def _some(ids: list[str]) -> str:

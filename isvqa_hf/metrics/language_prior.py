@@ -11,7 +11,7 @@ from isvqa_hf.errors import IsvqaError
 from isvqa_hf.metrics.priors import AnswerPriors
 from isvqa_hf.text import answer_key, is_real_answer
 
-_CATCH_ALL_TYPE = "none of the above"
+CATCH_ALL_TYPE = "none of the above"
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def lp_score(
     )
     ignored = []
     for prediction, truth, name in zip(predictions, truths, question_types, strict=True):
-        if name == _CATCH_ALL_TYPE:
+        if name == CATCH_ALL_TYPE:
             continue
         key = answer_key(prediction)
         ignored.append(not is_real_answer(prediction) or key not in trained[name])

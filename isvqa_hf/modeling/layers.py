@@ -108,6 +108,15 @@ class Attention(nn.Module):
         update = self.dropout(self.output(read.transpose(1, 2).flatten(2)))
         return self.norm(per_question(states, states_index) + update)
 
+    def weights(
+        self, states: Tensor, mask: Tensor, context: Tensor, context_mask: Tensor
+    ) -> Tensor:
+        """[batch, context]: how much each item is read, over all heads and all of `mask`."""
+        queries, keys = self._split_heads(self.query(states)), self._split_heads(self.key(context))
+        logits = queries @ keys.transpose(2, 3) / queries.shape[-1] ** 0.5
+        logits = logits.float().masked_fill(~context_mask[:, None, None, :], -torch.inf)
+        return masked_mean(logits.softmax(-1).mean(1), mask)
+
     def _split_heads(self, states: Tensor) -> Tensor:
         return states.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 

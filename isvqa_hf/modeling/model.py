@@ -197,6 +197,18 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
         questions = _questions(input_ids, attention_mask, encoded, set_index)
         return self.head(self._read(encoded, set_index, questions).joint)
 
+    def region_attention(
+        self,
+        encoded: EncodedSets,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        set_index: Tensor | None = None,
+    ) -> Tensor | None:
+        """[questions, regions], summing to one. None from a backbone that attends to no region."""
+        questions = _questions(input_ids, attention_mask, encoded, set_index)
+        attention = self._read(encoded, set_index, questions).attention
+        return attention() if attention else None
+
     def _encode(self, visuals: Visuals) -> EncodedSets:
         if self._counts_first:
             return EncodedSets(visuals.features, visuals.mask, visuals)

@@ -1,6 +1,7 @@
 """The main job: data files in, a model folder and its validation scores out."""
 
 import logging
+import random
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -17,8 +18,11 @@ from isvqa_hf.data.splits import hold_out, swap_image_sets
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import require_writable, write_json
 from isvqa_hf.hub import write_model_card
+from isvqa_hf.inference import IsvqaPredictor
+from isvqa_hf.metrics.calibration import FEWEST_QUESTIONS
 from isvqa_hf.metrics.summary import Summary
 from isvqa_hf.modeling.config import IsvqaConfig
+from isvqa_hf.provenance import SeenPhotos, photo_marks
 from isvqa_hf.records import Example
 from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
 from isvqa_hf.training.assembly import Assembly
@@ -27,6 +31,8 @@ from isvqa_hf.training.trainer import IsvqaTrainer
 from isvqa_hf.vision.store import RegionStore
 
 logger = logging.getLogger(__name__)
+
+_CALIBRATION_QUESTIONS = 20_000  # Plenty for one number and a curve.
 
 
 def finetune(
@@ -37,7 +43,7 @@ def finetune(
     check_output_dir(output, args.resume_from_checkpoint)
     hardware.set_cpu_threads(args.cpu_threads)
     assembly = Assembly(model_args, data)
-    training, validation = _read_splits(data, args.order_seed, assembly)
+    training, validation, seen = _read_splits(data, args.order_seed, assembly)
     _require_work_for_methods(assembly.plan, training)
 
     set_seed(args.seed)
@@ -74,6 +80,7 @@ def finetune(
             summary = Summary(trainer.score(eval_dataset), swapped.accuracy if swapped else None)
 
     if args.should_save:
+        seen.write(output)
         write_model_card(
             output, model.config.backbone, model.config.methods, processor.extractor.name, summary
         )
@@ -88,6 +95,7 @@ def finetune(
             "applied_to": trainer.applied_to,
         }
         write_json(output / layout.RESULTS_FILE, results)
+        _calibrate(output, validation, data, args)
     return summary
 
 
@@ -119,7 +127,7 @@ def _require_work_for_methods(plan: IsvqaConfig, examples: list[Example]) -> Non
 
 def _read_splits(
     data: DataArguments, seed: int, assembly: Assembly
-) -> tuple[list[Example], list[Example]]:
+) -> tuple[list[Example], list[Example], SeenPhotos]:
     checked = check_data(
         {"train": data.train_file, "validation": data.validation_file},
         Reading(data.image_root, data.encoding, data.columns),
@@ -132,5 +140,27 @@ def _read_splits(
             "validation photos. From those weights, VQA validation and VQA-CP scores are inflated."
         )
     if "validation" in checked.splits:
-        return checked.splits["train"], checked.splits["validation"]
-    return hold_out(checked.splits["train"], checked.keys, data.validation_fraction, seed)
+        parts = checked.splits["train"], checked.splits["validation"]
+    else:
+        parts = hold_out(checked.splits["train"], checked.keys, data.validation_fraction, seed)
+    seen = SeenPhotos(*(photo_marks(part, checked.keys) for part in parts))
+    if assembly.earlier:
+        seen = seen.after(
+            SeenPhotos.read(layout.find_model_folder(str(assembly.args.model_name_or_path)))
+        )
+    return *parts, seen
+
+
+def _calibrate(
+    output: Path, validation: list[Example], data: DataArguments, args: IsvqaTrainingArguments
+) -> None:
+    """On the model as it was saved, which is the one that users will ask."""
+    if len(validation) < FEWEST_QUESTIONS:
+        logger.info(
+            "Confidence is not calibrated: that takes %d validation questions.", FEWEST_QUESTIONS
+        )
+        return
+    sample = random.Random(0).sample(validation, min(len(validation), _CALIBRATION_QUESTIONS))
+    predictor = IsvqaPredictor.from_pretrained(output, args.device, args.precision)
+    predictor.calibrate(to_dataset(sample), data.region_store, args.accuracy_rule)
+    predictor.processor.save_calibration(output)

@@ -103,6 +103,10 @@ class IsvqaTrainer(Trainer):
             self._term_history.append({n: t.detach() for n, t in output["loss_terms"].items()})
         return (loss, output) if return_outputs else loss
 
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        self.processing_class.calibration = None  # It was fitted to the weights as they were.
+        return super().train(*args, **kwargs)
+
     def _load_from_checkpoint(
         self, resume_from_checkpoint: str, model: nn.Module | None = None
     ) -> None:

@@ -55,7 +55,7 @@ def _table(
             cells = map(_named, (record[header] for header in headers), classes)
             yield f"{name}, row {number}", dict(zip(columns, cells, strict=True))
 
-    return Table(name, columns, rows())
+    return Table(name, columns, rows(), headers)
 
 
 def _class_names(feature: Any) -> list[str] | None:

@@ -17,6 +17,8 @@ class Table:
     name: str
     columns: list[str]  # As `column_name` spells them.
     rows: Iterable[tuple[str, dict[str, Any]]]  # Each with its place, such as "file, row 3".
+    headers: Sequence[str] | None = None  # The columns as the file spells them.
+    separator: str = ","
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Unreadable:
     """A cell that is a mistake only if its column is used."""
 
     cause: str
+    shown: str = ""
 
 
 def column_name(header: object) -> str:
@@ -58,6 +61,7 @@ def table_under(
     names = column_names(name, header)
     width = 1 + max(position for position, column in enumerate(names) if column)
     names = names[:width]
+    keys = [column or f"unnamed {position}" for position, column in enumerate(names)]
 
     def rows() -> Iterator[tuple[str, dict[str, Any]]]:
         for number, cells in lines:
@@ -75,6 +79,6 @@ def table_under(
                     "quotes around text that holds the separator.",
                 )
                 continue
-            yield place, dict(zip(names, cells + [""] * (width - len(cells)), strict=False))
+            yield place, dict(zip(keys, cells + [""] * (width - len(cells)), strict=False))
 
-    return Table(name, [column for column in names if column], rows())
+    return Table(name, keys, rows(), [str(cell).strip() for cell in header[:width]])

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -27,13 +28,15 @@ def read_rows(path: Path, key_column: str) -> base.Table:
     table = _table(path, read_text(path), key_column, reading)
     rows = list(table.rows)
     reading.problems.stop_on_errors()
-    return base.Table(table.name, table.columns, rows)
+    return replace(table, rows=rows)
 
 
 def _table(path: Path, text: str, key: str, reading: Reading) -> base.Table:
     separator, header_number, header = _find_header(path, text, key)
     lines = islice(_lines(path, text, separator), header_number, None)
-    return base.table_under(str(path), header, lines, reading.problems)
+    return replace(
+        base.table_under(str(path), header, lines, reading.problems), separator=separator
+    )
 
 
 def _lines(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

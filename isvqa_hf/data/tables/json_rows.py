@@ -31,16 +31,16 @@ def read_json_lines(path: Path, reading: Reading) -> Table:
 def table_of_records(name: str, records: Iterable[tuple[str, Any]], reading: Reading) -> Table:
     """A record may leave fields out."""
     names_of = cache(partial(column_names, name))
-    columns: dict[str, None] = {}
+    columns: dict[str, str] = {}
     rows = []
     for place, record in records:
         if isinstance(record, dict):
             names = names_of(tuple(record))
-            columns |= dict.fromkeys(names)
+            columns.update(zip(names, record, strict=True))
             rows.append((place, dict(zip(names, record.values(), strict=True))))
         else:
             cause = f"found {record!r:.60}. Give an object with named fields."
             reading.problems.error("bad row", place, cause)
     if not rows:
         reading.problems.stop_on_errors()
-    return Table(name, list(columns), rows)
+    return Table(name, list(columns), rows, list(columns.values()))

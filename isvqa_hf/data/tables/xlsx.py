@@ -91,7 +91,7 @@ def _typed_text(cell: Any) -> str | base.Unreadable:
     if value is None:
         return ""
     if cell.data_type == "e":
-        return base.Unreadable(f"is the error {value}. Mend its formula.")
+        return base.Unreadable(f"is the error {value}. Mend its formula.", value)
     if isinstance(value, str):
         return value.strip()
     if isinstance(value, bool):
@@ -101,7 +101,9 @@ def _typed_text(cell: Any) -> str | base.Unreadable:
         if "%" in shown_as:
             return f"{100 * value:.12g}%"
         if "?/" in shown_as and value % 1:
-            return base.Unreadable(f"was turned into a fraction by the spreadsheet. {_RETYPE}")
+            return base.Unreadable(
+                f"was turned into a fraction by the spreadsheet. {_RETYPE}", str(value)
+            )
         digits = len(shown_as) if re.fullmatch("0+", shown_as) else 0
         return (
             f"{value:.15g}".zfill(digits) if isinstance(value, float) else str(value).zfill(digits)
@@ -110,6 +112,5 @@ def _typed_text(cell: Any) -> str | base.Unreadable:
         return f"{value.hour:0{shown_as.count('h')}}:{value.minute:02}"
     if isinstance(value, datetime.date) and shown_as.replace("\\", "") == "yyyy-mm-dd":
         return f"{value:%Y-%m-%d}"
-    return base.Unreadable(
-        f"was turned into a date or time ({value}) by the spreadsheet. {_RETYPE}"
-    )
+    cause = f"was turned into a date or time ({value}) by the spreadsheet. {_RETYPE}"
+    return base.Unreadable(cause, str(value).removesuffix(" 00:00:00"))

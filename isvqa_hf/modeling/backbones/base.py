@@ -1,6 +1,7 @@
 """What the model asks of a backbone."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
@@ -24,6 +25,7 @@ class BackboneOutput(NamedTuple):
     joint: Tensor  # [questions, width], what the answer head reads
     question: Tensor  # [questions, hidden_size], computed without any image
     counts: tuple[Tensor, ...] = ()  # [questions], from each counting module
+    attention: Callable[[], Tensor] | None = None  # Gives [questions, regions], only if asked.
 
 
 class Backbone(nn.Module, ABC):

@@ -7,7 +7,14 @@ from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.counting.regions import RegionCounter
 from isvqa_hf.modeling.inputs import EncodedSets, Questions
 from isvqa_hf.modeling.layers import Dense, Dropout, per_question
-from isvqa_hf.modeling.recurrent import BatchNorm, agreement, all_states, glimpses, last_state
+from isvqa_hf.modeling.recurrent import (
+    BatchNorm,
+    agreement,
+    all_states,
+    glimpses,
+    last_state,
+    masked_softmax,
+)
 
 
 class CounterBackbone(RecurrentBackbone):
@@ -37,10 +44,13 @@ class CounterBackbone(RecurrentBackbone):
         )
         keys = per_question(self.region_keys(self.dropout(encoded.states)), set_index)
         logits = self.maps(agreement(keys, self.question_keys(self.dropout(question)).unsqueeze(1)))
-        seen = glimpses(logits, *(per_question(part, set_index) for part in encoded[:2]))
+        regions, mask = (per_question(part, set_index) for part in encoded[:2])
+        seen = glimpses(logits, regions, mask)
         counts = self.counter(logits[..., 0], encoded.visuals, set_index)
         fused = agreement(
             self.from_regions(self.dropout(seen)), self.from_question(self.dropout(question))
         )
         joint = self.norm(fused + self.from_count(counts.code.to(fused.dtype)))
-        return BackboneOutput(joint, question, (counts.count,))
+        return BackboneOutput(
+            joint, question, (counts.count,), attention=lambda: masked_softmax(logits, mask).mean(2)
+        )

@@ -1,5 +1,8 @@
 """LXMERT (Tan and Bansal, 2019) over the stitched regions of an image set."""
 
+from collections.abc import Callable
+from typing import Any
+
 from torch import Tensor, nn
 
 from isvqa_hf.modeling.backbones.base import SMALL_TRANSFORMER, Backbone, BackboneOutput
@@ -89,16 +92,18 @@ class LxmertBackbone(Backbone):
     ) -> BackboneOutput:
         words = self._read_question(questions)
         question = masked_mean(words, questions.mask)
-        words, _ = self._cross(words, questions.mask, encoded, set_index, all_tokens=False)
+        words, _, attention = self._cross(
+            words, questions.mask, encoded, set_index, all_tokens=False
+        )
         if self.pooler is None:
-            return BackboneOutput(masked_mean(words, questions.mask), question)
-        return BackboneOutput(self.pooler(words[:, 0]).tanh(), question)
+            return BackboneOutput(masked_mean(words, questions.mask), question, attention=attention)
+        return BackboneOutput(self.pooler(words[:, 0]).tanh(), question, attention=attention)
 
     def read_tokens(
         self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
     ) -> tuple[Tensor, Tensor]:
         words = self._read_question(questions)
-        return self._cross(words, questions.mask, encoded, set_index, all_tokens=True)
+        return self._cross(words, questions.mask, encoded, set_index, all_tokens=True)[:2]
 
     def _read_question(self, questions: Questions) -> Tensor:
         words = self.embeddings(questions.input_ids)
@@ -113,9 +118,16 @@ class LxmertBackbone(Backbone):
         encoded: EncodedSets,
         set_index: Tensor | None,
         all_tokens: bool,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, Callable[[], Tensor]]:
+        """The words, the regions, and the way to how the last layer's words read the regions."""
         regions, region_mask = encoded.states, per_question(encoded.mask, set_index)
         for layer in self.cross_layers:
+            last: tuple[Any, ...] = layer.cross_attention, words, regions, set_index
             words, regions = layer(words, word_mask, regions, region_mask, set_index, all_tokens)
             set_index = None  # Regions that have read a question belong to it.
-        return words, regions
+
+        def attention() -> Tensor:
+            layer, words, regions, index = last
+            return layer.weights(words, word_mask, per_question(regions, index), region_mask)
+
+        return words, regions, attention

@@ -7,7 +7,7 @@ from isvqa_hf.modeling.backbones.base import BackboneOutput, RecurrentBackbone
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import EncodedSets, Questions
 from isvqa_hf.modeling.layers import Dense, Dropout, per_question
-from isvqa_hf.modeling.recurrent import all_states, glimpses, last_state
+from isvqa_hf.modeling.recurrent import all_states, glimpses, last_state, masked_softmax
 
 
 class StrongBackbone(RecurrentBackbone):
@@ -30,6 +30,9 @@ class StrongBackbone(RecurrentBackbone):
         )
         keys = per_question(self.region_keys(self.dropout(encoded.states)), set_index)
         logits = self.maps((keys + self.question_keys(self.dropout(question)).unsqueeze(1)).relu())
-        seen = glimpses(logits, *(per_question(part, set_index) for part in encoded[:2]))
+        regions, mask = (per_question(part, set_index) for part in encoded[:2])
+        seen = glimpses(logits, regions, mask)
         joint = self.fusion(self.dropout(torch.cat([seen, question], dim=1))).relu()
-        return BackboneOutput(joint, question)
+        return BackboneOutput(
+            joint, question, attention=lambda: masked_softmax(logits, mask).mean(2)
+        )

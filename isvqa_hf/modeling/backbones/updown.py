@@ -6,7 +6,7 @@ from isvqa_hf.modeling.backbones.base import BackboneOutput, RecurrentBackbone
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import EncodedSets, Questions
 from isvqa_hf.modeling.layers import Dense, Dropout, per_question
-from isvqa_hf.modeling.recurrent import all_states, glimpses, last_state
+from isvqa_hf.modeling.recurrent import all_states, glimpses, last_state, masked_softmax
 
 
 def _gated(both_halves: Tensor) -> Tensor:
@@ -38,6 +38,11 @@ class UpDownBackbone(RecurrentBackbone):
         )
         keys = per_question(self.region_keys(encoded.states), set_index)
         logits = self.map(_gated(keys + self.question_keys(question).unsqueeze(1)))
-        seen = glimpses(logits, *(per_question(part, set_index) for part in encoded[:2]))
+        regions, mask = (per_question(part, set_index) for part in encoded[:2])
+        seen = glimpses(logits, regions, mask)
         asked = _gated(self.from_question(self.dropout(question)))
-        return BackboneOutput(asked * _gated(self.from_regions(self.dropout(seen))), question)
+        return BackboneOutput(
+            asked * _gated(self.from_regions(self.dropout(seen))),
+            question,
+            attention=lambda: masked_softmax(logits, mask).mean(2),
+        )

@@ -1,5 +1,7 @@
 """VisualBERT (Li et al., 2019): one BERT over a question's words and then its set's regions."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -8,6 +10,7 @@ from isvqa_hf.modeling.backbones.base import SMALL_TRANSFORMER, Backbone, Backbo
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
 from isvqa_hf.modeling.layers import (
+    EncoderLayer,
     WordEmbeddings,
     ZeroEmbedding,
     ZeroLinear,
@@ -64,12 +67,21 @@ class VisualBertBackbone(Backbone):
         for layer in layers:
             states = layer(states, mask)
 
+        def attention() -> Tensor:
+            length = questions.mask.shape[1]
+            asking, seen = states[:, :length], states[:, length:]
+            return cast(EncoderLayer, last).attention.weights(
+                asking, questions.mask, seen, mask[:, length:]
+            )
+
         if self.reads_one_token:
             before_separator = (questions.mask.sum(1) - 2).clamp(min=0)
             token = states.take_along_dim(before_separator[:, None, None], dim=1)
-            return BackboneOutput(last(states, mask, token).squeeze(1), question)
+            return BackboneOutput(
+                last(states, mask, token).squeeze(1), question, attention=attention
+            )
         words = last(states, mask, states[:, : words.shape[1]])
-        return BackboneOutput(masked_mean(words, questions.mask), question)
+        return BackboneOutput(masked_mean(words, questions.mask), question, attention=attention)
 
     def read_tokens(
         self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions

@@ -1,0 +1,192 @@
+"""Every figure of the report. The page, the plots and the JSON file all show this one record."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from isvqa_hf.analysis import shares
+from isvqa_hf.analysis.evidence import Evidence, Questionnaire, ViewProbes
+from isvqa_hf.analysis.shares import RIGHT_FROM, Shares
+from isvqa_hf.analysis.verdict import Verdict, judge
+from isvqa_hf.metrics import AnswerPriors, calibration, score
+from isvqa_hf.metrics.intervals import Estimate
+from isvqa_hf.provenance import photo_marks
+from isvqa_hf.text import asks_for_color, asks_for_count, parse_count
+
+_ANSWERS_SHOWN = 15
+_LARGEST_COUNT = 20  # It stands for all from there on.
+
+
+@dataclass(frozen=True)
+class TypeFindings:
+    accuracy: Estimate
+    lp_score: float | None
+    frequent_answers: Estimate | None
+    rare_answers: Estimate | None
+    answer_shares: Shares
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Figures run from 0 to 100, except those under `confidence`. None was not measured."""
+
+    name: str
+    verdict: Verdict
+    accuracy_rule: str
+    image_sets: int
+    accuracy: Estimate
+    baselines: dict[str, Estimate]
+    leads: dict[str, Estimate]  # Over each baseline, paired.
+    lp_score: float | None
+    leaks: dict[str, int] | None  # Questions with a photo that training, or validation, had.
+    per_kind: dict[str, Estimate]
+    per_frequency: dict[str, Estimate]
+    per_count: dict[str, Estimate]
+    per_type: dict[str, TypeFindings]  # Commonest first.
+    priors_beside_mistakes: dict[str, dict[str, Shares]]
+    commonest_answers: dict[str, Shares]
+    views: dict[str, Any] | None
+    confidence: dict[str, Any] | None
+    history: list[dict[str, Any]]
+
+    @property
+    def warnings(self) -> list[str]:
+        what = {
+            "training": "the model was trained on",
+            "validation": "its checkpoint was chosen on",
+        }
+        return [
+            f"Leak: {count:,} of the {self.accuracy.count:,} questions have a photo that "
+            f"{what[part]}, so these figures flatter it."
+            for part, count in (self.leaks or {}).items()
+            if count
+        ]
+
+
+def analyze(
+    asked: Questionnaire, evidence: Evidence, question_only: list[str] | None = None
+) -> Findings:
+    earned, resampler = asked.credits(evidence.answers), asked.resampler
+    scores = score(evidence.answers, asked.examples, asked.priors, asked.rule)
+    others = {
+        name: asked.credits(answers)
+        for name, answers in _baseline_answers(asked, evidence, question_only).items()
+        if answers is not None
+    }
+    accuracy = resampler.accuracy(earned)
+    leads = {name: resampler.difference(earned - theirs) for name, theirs in others.items()}
+
+    own = AnswerPriors.from_examples(asked.examples)
+    frequencies = shares.answer_frequencies(asked, asked.priors or own)
+    by_type = resampler.accuracies(earned, asked.types)
+    by_both = resampler.accuracies(earned, list(zip(asked.types, frequencies, strict=True)))
+    training = {"training": asked.priors.totals} if asked.priors else {}
+    given = Counter(filter(None, evidence.answers))
+    return Findings(
+        name=evidence.name,
+        verdict=judge(accuracy, leads, resampler.set_count),
+        accuracy_rule=scores.accuracy_rule,
+        image_sets=resampler.set_count,
+        accuracy=accuracy,
+        baselines={name: resampler.accuracy(theirs) for name, theirs in others.items()},
+        leads=leads,
+        lp_score=scores.lp_score,
+        leaks=_leaks(asked, evidence),
+        per_kind=_per_kind(asked, earned),
+        per_frequency=dict(sorted(resampler.accuracies(earned, frequencies).items())),
+        per_count=_per_count(asked, earned),
+        per_type={
+            name: TypeFindings(
+                accuracy=by_type[name],
+                lp_score=row.lp_score,
+                frequent_answers=by_both.get((name, "frequent")),
+                rare_answers=by_both.get((name, "rare")),
+                answer_shares=shares.top_shares(own.counts.get(name, {}), 5),
+            )
+            for name, row in scores.per_type.items()
+        },
+        priors_beside_mistakes=shares.priors_beside_mistakes(asked, {"wrong": evidence.answers}),
+        commonest_answers=shares.side_by_side(
+            training | {"this data": own.totals, "predicted": given}, _ANSWERS_SHOWN
+        ),
+        views=_views(asked, evidence.answers, evidence.views) if evidence.views else None,
+        confidence=_confidence(evidence, earned),
+        history=evidence.history,
+    )
+
+
+def _baseline_answers(
+    asked: Questionnaire, evidence: Evidence, question_only: list[str] | None
+) -> dict[str, list[str] | None]:
+    answers: dict[str, list[str] | None] = {}
+    if asked.priors:
+        [(commonest, _)] = asked.priors.totals.most_common(1)
+        answers["commonest_answer"] = [commonest] * len(asked.types)
+        answers["guessing_by_type"] = asked.priors.guess(asked.types)
+    return answers | {
+        "question_only": question_only,
+        "images_zeroed": evidence.zeroed,
+        "images_swapped": evidence.swapped,
+    }
+
+
+def _leaks(asked: Questionnaire, evidence: Evidence) -> dict[str, int] | None:
+    if evidence.seen is None:
+        return None
+    counts = dict.fromkeys(vars(evidence.seen), 0)
+    first = {example.images: example for example in asked.examples}
+    for images, questions in Counter(example.images for example in asked.examples).items():
+        marks = photo_marks([first[images]], evidence.photo_keys)
+        for part, seen in vars(evidence.seen).items():
+            counts[part] += 0 if marks.isdisjoint(seen) else questions
+    return counts
+
+
+def _per_kind(asked: Questionnaire, earned: Any) -> dict[str, Estimate]:
+    by_wording = [
+        "count questions" if asks_for_count(q) else asks_for_color(q) and "color questions"
+        for q in (example.question for example in asked.examples)
+    ]
+    by_answer = [e.answer_type and f"{e.answer_type} answers" for e in asked.examples]
+    found = asked.resampler.accuracies(earned, by_wording) | asked.resampler.accuracies(
+        earned, by_answer
+    )
+    return {kind: found[kind] for kind in sorted(filter(None, found))[: shares.TYPES_SHOWN]}
+
+
+def _per_count(asked: Questionnaire, earned: Any) -> dict[str, Estimate]:
+    counts = [
+        parse_count(truth or "") if asks_for_count(example.question) else None
+        for example, truth in zip(asked.examples, asked.truths, strict=True)
+    ]
+    found = asked.resampler.accuracies(earned, [n and min(n, _LARGEST_COUNT) for n in counts])
+    return {f"{n}{'+' * (n == _LARGEST_COUNT)}": found[n] for n in sorted(found.keys() - {None})}
+
+
+def _views(asked: Questionnaire, answers: list[str], probes: ViewProbes) -> dict[str, Any]:
+    sample = Questionnaire([asked.examples[i] for i in probes.positions], None, asked.rule)
+    earned = sample.credits([answers[i] for i in probes.positions])
+    alone = np.max([sample.credits([a or "" for a in found]) for found in probes.alone.values()], 0)
+    without = {str(view + 1): sample.credits(found) for view, found in probes.without.items()}
+    return {
+        "all": sample.resampler.accuracy(earned),
+        "without": {view: sample.resampler.accuracy(left) for view, left in without.items()},
+        "adds": {
+            view: sample.resampler.difference(earned - left) for view, left in without.items()
+        },
+        "need_several": sample.resampler.accuracy((earned >= RIGHT_FROM) & (alone < RIGHT_FROM)),
+    }
+
+
+def _confidence(evidence: Evidence, earned: Any) -> dict[str, Any] | None:
+    if evidence.confidences is None:
+        return None
+    bins = calibration.reliability(evidence.confidences, earned)
+    return {
+        "temperature": evidence.temperature,
+        "calibration_error": calibration.calibration_error(bins),
+        "reliability": bins,
+        "risk_coverage": calibration.risk_coverage(evidence.confidences, earned),
+    }

@@ -1,0 +1,61 @@
+"""Whether a model looks, from the measurements alone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from isvqa_hf.metrics.intervals import Estimate
+
+# A loss that is surely under this many points is no use of the images to speak of.
+NEGLIGIBLE = 2.0
+_FEWEST_SETS = 10
+
+BASELINE_NAMES = {
+    "commonest_answer": "commonest answer",
+    "guessing_by_type": "guessing by question type",
+    "question_only": "question-only model",
+    "images_zeroed": "images zeroed",
+    "images_swapped": "images swapped",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    looks: bool | None
+    headline: str
+    reason: str
+
+
+def judge(accuracy: Estimate, leads: Mapping[str, Estimate], image_sets: int) -> Verdict:
+    """By swapped images. Zeroed ones are strange input, and can upset a model that never looks."""
+    guessing = _beside_guessing(leads)
+    lead = leads.get("images_swapped")
+    if image_sets < _FEWEST_SETS:
+        reason = f"A verdict needs {_FEWEST_SETS} image sets, and this data has {image_sets}."
+        return Verdict(None, "Too few image sets to tell.", reason + guessing)
+    if lead is None or lead.high is None:
+        reason = "That takes its answers with the images swapped (--swapped_predictions)."
+        return Verdict(None, "Its answers alone cannot show whether it looks.", reason + guessing)
+
+    swapped = f"With another set's images it scores {accuracy.value - lead.value:.1f}"
+    reason = f"{swapped}, and with the right ones {accuracy.value:.1f}: a gain of {lead} points."
+    if lead.high < NEGLIGIBLE:
+        headline = "It barely looks." if lead.sign > 0 else "It does not look."
+        return Verdict(False, headline, reason + guessing)
+    if lead.sign <= 0:
+        return Verdict(None, "Too close to tell.", f"{reason} More image sets would settle it.")
+    blind = leads.get("question_only") or leads.get("guessing_by_type")
+    if blind and blind.sign <= 0:
+        return Verdict(True, "It looks, but does no better than guessing.", reason + guessing)
+    return Verdict(True, "It looks.", reason + guessing)
+
+
+def _beside_guessing(leads: Mapping[str, Estimate]) -> str:
+    for name, rival in {
+        "question_only": "the question-only model",
+        "guessing_by_type": "guessing by question type",
+    }.items():
+        if lead := leads.get(name):
+            side = {1: "ahead of", -1: "behind"}.get(lead.sign)
+            gap = f"{abs(lead.value):.1f} points {side}" if side else "within noise of"
+            return f" It is {gap} {rival}."
+    return ""

@@ -1,0 +1,54 @@
+"""Say how two models or prediction files differ, and whether that is more than noise."""
+
+import argparse
+from itertools import islice
+from pathlib import Path
+
+from isvqa_hf.cli import options, systems
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    for name in "ab":
+        parser.add_argument(name, metavar=name.upper(), help="a model, or a predictions file")
+    parser.add_argument("--output", type=Path, help="an .html page with the two side by side")
+    systems.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from isvqa_hf.analysis.comparison import compare
+    from isvqa_hf.analysis.evidence import Questionnaire
+    from isvqa_hf.analysis.gallery import comparison_cards
+    from isvqa_hf.analysis.pages import as_json, check_page, write_comparison
+    from isvqa_hf.analysis.shares import TYPES_SHOWN
+    from isvqa_hf.metrics import AnswerPriors
+
+    if args.output:
+        check_page(args.output)
+    examples, training = systems.read_splits(args)
+    first, second = (systems.gather(name, examples, args) for name in (args.a, args.b))
+    # Both are measured against the same priors, or their LP scores would not compare.
+    priors = AnswerPriors.from_examples(training) if training else first.priors or second.priors
+    asked = Questionnaire(examples, priors, args.accuracy_rule)
+    comparison = compare(asked, first, second)
+    if args.output:
+        cards = comparison_cards(asked, first, second)
+        write_comparison(args.output, comparison, cards, systems.short_name(args.data[0]))
+    if args.json:
+        options.print_json(as_json(comparison))
+        return
+
+    print(f"A is {args.a} and B is {args.b}.")
+    print(f"{len(examples):,} questions, {comparison.accuracy_rule} rule.")
+    print(*comparison.summary, *([] if priors else ["LP needs --train_file."]), sep="\n")
+    print(f"\n{'accuracy, B less A':29}{'LP, B less A':29}type")
+    for name, row in islice(comparison.per_type.items(), TYPES_SHOWN):
+        cells = (
+            f"{p.difference:+6.1f}{' ' if p.within_noise else ' *'}" if p else ""
+            for p in row.values()
+        )
+        print("{:29}{:29}{}".format(*cells, name))
+    print(
+        "* is clear of noise; about one type in twenty gets it by chance. Ranges are 95% intervals."
+    )
+    if args.output:
+        print(f"The page is {args.output}")

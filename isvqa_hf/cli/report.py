@@ -1,0 +1,66 @@
+"""Show whether a model uses the images or guesses from the words, as one HTML page."""
+
+import argparse
+from pathlib import Path
+
+from isvqa_hf.cli import options, systems
+from isvqa_hf.errors import IsvqaError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", nargs="?", help="a model folder or Hub name")
+    parser.add_argument("--predictions", help="any system's answers, in place of a model")
+    for kind, hint in (("swapped", "with another set's images"), ("zeroed", "with blank images")):
+        parser.add_argument(f"--{kind}_predictions", type=Path, help=f"its answers {hint}")
+    parser.add_argument("--question_only", help="a model that sees no image, or its predictions")
+    parser.add_argument("--output", required=True, type=Path, help="an .html file")
+    systems.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from isvqa_hf.analysis.evidence import Questionnaire
+    from isvqa_hf.analysis.findings import analyze
+    from isvqa_hf.analysis.gallery import report_cards
+    from isvqa_hf.analysis.pages import as_json, check_page, companions, write_report
+    from isvqa_hf.analysis.verdict import BASELINE_NAMES
+    from isvqa_hf.checking import keys_at_hand
+    from isvqa_hf.data.predictions import read_predictions
+    from isvqa_hf.metrics import AnswerPriors
+    from isvqa_hf.provenance import SeenPhotos, photo_marks
+
+    if (args.model is None) == (args.predictions is None):
+        raise IsvqaError("Name a model folder, or else give --predictions FILE.")
+    check_page(args.output)
+    examples, training = systems.read_splits(args)
+    given = {
+        kind: read_predictions(path, examples)
+        for kind in ("swapped", "zeroed")
+        if (path := getattr(args, f"{kind}_predictions"))
+    }
+    blind = (
+        systems.gather(args.question_only, examples, args).answers if args.question_only else None
+    )
+    evidence = systems.gather(args.model or args.predictions, examples, args, fully=True)
+    vars(evidence).update(given)
+    if training and evidence.seen is None:
+        evidence.photo_keys = keys_at_hand(examples + training)
+        evidence.seen = SeenPhotos(photo_marks(training, evidence.photo_keys))
+
+    priors = AnswerPriors.from_examples(training) if training else evidence.priors
+    asked = Questionnaire(examples, priors, args.accuracy_rule)
+    findings = analyze(asked, evidence, blind)
+    write_report(
+        args.output, findings, report_cards(asked, evidence), systems.short_name(args.data[0])
+    )
+    if args.json:
+        options.print_json(as_json(findings))
+        return
+    print(f"{findings.verdict.headline} {findings.verdict.reason}", *findings.warnings, sep="\n")
+    print(f"  {findings.accuracy:5.1f}  accuracy")
+    for name, estimate in findings.baselines.items():
+        print(f"  {estimate:5.1f}  {BASELINE_NAMES[name]}")
+    print(
+        "The report is {}, with its figures in {} and plots in {}".format(
+            args.output, *companions(args.output)
+        )
+    )

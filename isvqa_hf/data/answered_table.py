@@ -1,0 +1,85 @@
+"""The user's own table, written back with each question's answer and confidence."""
+
+import csv
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from isvqa_hf.data.predictions import Prediction, shield
+from isvqa_hf.data.tables.base import Table, Unreadable, column_name
+from isvqa_hf.data.tables.writer import require_new_file
+from isvqa_hf.errors import IsvqaError
+from isvqa_hf.files import atomic_write
+from isvqa_hf.records import Example
+
+_WORKBOOK_ROWS = 1_048_576
+_PLAIN_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,8})(\.[0-9]{0,4}[1-9])?")
+
+
+def check_answered_table(path: Path, questions: int) -> None:
+    if path.suffix.lower() not in (".csv", ".xlsx"):
+        raise IsvqaError(f"{path}: the table is written as .csv or .xlsx. Use one of those.")
+    if path.suffix.lower() == ".xlsx" and questions >= _WORKBOOK_ROWS:
+        raise IsvqaError(f"{path}: a sheet cannot hold {questions:,} questions. Write a .csv file.")
+    require_new_file(path, "--table")
+
+
+def table_of_examples(examples: Sequence[Example]) -> Table:
+    """For data that did not come as a table."""
+    columns = ["question_id", "images", "question", "answers"]
+    rows = ((e.source, {name: getattr(e, name) for name in columns}) for e in examples)
+    return Table("data", columns, rows)
+
+
+def write_answered_table(path: Path, table: Table, predictions: Sequence[Prediction]) -> None:
+    headers = list(table.headers or table.columns)
+    for name in ("predicted_answer", "confidence"):
+        while name in map(column_name, headers):  # The user's own column of that name stays.
+            name += "_new"
+        headers.append(name)
+
+    def rows() -> Iterator[list[str]]:
+        yield headers
+        for (_, row), found in zip(table.rows, predictions, strict=True):
+            own = (_text(row.get(name)) for name in table.columns)
+            yield [*own, found["answer"], f"{found['score']:.4f}".rstrip("0").rstrip(".")]
+
+    with atomic_write(path) as draft:
+        if path.suffix.lower() == ".xlsx":
+            _write_workbook(draft, rows())
+            return
+        # The byte-order mark is how Excel knows that a file is UTF-8.
+        with draft.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+            csv.writer(file, delimiter=table.separator).writerows(map(shield, r) for r in rows())
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, list | tuple):
+        return "|".join(map(_text, cell))
+    if isinstance(cell, Unreadable):
+        return cell.shown
+    if isinstance(cell, dict):  # Of a photo inside the table, only its name.
+        return cell.get("path") or "" if "bytes" in cell else json.dumps(cell, default=str)
+    return "" if cell is None or isinstance(cell, bytes) else str(cell)
+
+
+def _write_workbook(path: Path, rows: Iterable[list[str]]) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("answers")
+
+    def cell(text: str) -> Any:
+        if _PLAIN_NUMBER.fullmatch(text):
+            return float(text) if "." in text else int(text)
+        written = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", text))
+        written.data_type = "s"  # openpyxl would make "=..." a formula, and "#N/A" an error.
+        return written if text else None
+
+    for row in rows:
+        sheet.append(list(map(cell, row)))
+    book.save(path)

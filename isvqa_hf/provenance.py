@@ -1,0 +1,39 @@
+"""Which photos a model learnt from and was chosen on, kept as hashes that give nothing away."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from isvqa_hf.files import read_json, write_json
+from isvqa_hf.folder import SEEN_FILE
+from isvqa_hf.records import Example
+
+
+@dataclass(frozen=True)
+class SeenPhotos:
+    training: frozenset[str]
+    validation: frozenset[str] = frozenset()
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        if not (folder / SEEN_FILE).is_file():
+            return None
+        content = read_json(folder / SEEN_FILE)
+        return cls(frozenset(content["training"]), frozenset(content["validation"]))
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / SEEN_FILE, {name: sorted(marks) for name, marks in vars(self).items()})
+
+    def after(self, earlier: "SeenPhotos | None") -> "SeenPhotos":
+        """A model that was trained on has also seen what the model before it saw."""
+        if earlier is None:
+            return self
+        return SeenPhotos(self.training | earlier.training, self.validation | earlier.validation)
+
+
+def photo_marks(examples: Iterable[Example], keys: Mapping[str, str]) -> frozenset[str]:
+    """`keys` goes by path. A key may itself be a path or a name, so it is hashed."""
+    found = {keys[p] for example in examples for p in example.images if p and p in keys}
+    return frozenset(hashlib.sha256(key.encode(errors="replace")).hexdigest()[:14] for key in found)
