@@ -22,10 +22,10 @@ from tqdm.auto import tqdm
 
 from isvqa_hf import Example, IsvqaPredictor, cli
 from isvqa_hf.data.annotations import read_examples
-from isvqa_hf.data.dataset import to_dataset
 from isvqa_hf.data.splits import swap_image_sets
 from isvqa_hf.files import atomic_write, read_json, write_json
 from isvqa_hf.metrics import Scores, score
+from isvqa_hf.probing import Probe
 
 PAGE = Path(__file__).parent.parent / "docs" / "ablation.md"
 COLUMNS = ("accuracy", "reversed", "LP", "swapped", "zeroed", "count", "colour", "minutes")
@@ -61,8 +61,7 @@ def measure(row: Row, model: Path) -> dict[str, float | None]:
     predictor = IsvqaPredictor.from_pretrained(model)
 
     def scored(examples: list[Example], swap: bool = False, zero: bool = False) -> Scores:
-        asked = to_dataset(swap_image_sets(examples) if swap else examples)
-        answers = [found["answer"] for found in predictor.predict(asked, zero_features=zero)]
+        answers = Probe(predictor).answers(swap_image_sets(examples) if swap else examples, zero)
         return score(answers, examples, predictor.processor.priors)
 
     test = read_examples(row.test)

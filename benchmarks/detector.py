@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from intervals import share_with_interval
 from scipy.optimize import linear_sum_assignment
 from tqdm.auto import tqdm
 
 from isvqa_hf.files import read_json
 from isvqa_hf.generation import MIN_CONFIDENCE
+from isvqa_hf.metrics.intervals import SetResampler
 from isvqa_hf.modeling.boxes import pairwise_iou
 from isvqa_hf.vision.extractors import DetectorExtractor
 from isvqa_hf.vision.photos import open_photo
@@ -67,7 +67,9 @@ def main() -> None:
     print(f"{len(coco['images'])} photos, {total} objects, {seconds:.2f} seconds a photo\n")
     print("| measure | percent |\n|---|---:|")
     for name, pairs in rows.items():
-        print(f"| {name} | {share_with_interval(pairs)} |")
+        photos = [photo for photo, (_, chances) in enumerate(pairs) for _ in range(chances)]
+        hits = [number < found for found, chances in pairs for number in range(chances)]
+        print(f"| {name} | {SetResampler(photos).accuracy(hits)} |")
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ from ablation import isvqa
 
 from isvqa_hf import Example, IsvqaPredictor
 from isvqa_hf.data.annotations import read_examples
-from isvqa_hf.demo import best_answers
 from isvqa_hf.metrics import AnswerPriors, credits, score
+from isvqa_hf.probing import Probe
 
 PUBLISHED = {"yes/no": 67.90, "number": 30.48, "other": 26.49, 'LP "how many"': 49.80}
 SEEDS = (0, 1, 2)
@@ -42,7 +42,7 @@ def main() -> None:
                 *("--train_file", *args.train_file, "--validation_file", *args.validation_file),
                 *training_flags,
             )
-            runs.append(best_answers(IsvqaPredictor.from_pretrained(model), test))
+            runs.append(Probe(IsvqaPredictor.from_pretrained(model)).answers(test))
 
     # VQA v2 pairs each question with a second photo that has another answer.
     asked = {example.question for example in training}

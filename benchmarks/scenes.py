@@ -13,7 +13,8 @@ from intervals import accuracy_with_interval
 from isvqa_hf import AnswerPriors, Example, IsvqaPredictor
 from isvqa_hf.data.annotations import read_examples
 from isvqa_hf.data.splits import swap_image_sets
-from isvqa_hf.demo import best_answers, needing_two_views, run_demo
+from isvqa_hf.demo import needing_two_views, run_demo
+from isvqa_hf.probing import Probe
 
 
 def first_view_only(example: Example) -> Example:
@@ -29,7 +30,7 @@ def main() -> None:
     run_demo(args.output_dir, args.seed)
     print(f"The demo took {(time.perf_counter() - start) / 60:.1f} minutes.\n")
 
-    predictor = IsvqaPredictor.from_pretrained(args.output_dir)
+    probe = Probe(IsvqaPredictor.from_pretrained(args.output_dir))
     train, test = (args.output_dir / "scenes" / f"{split}.csv" for split in ("train", "test"))
     print("| synthetic questions | count | accuracy | guessing | images swapped | one view |")
     print("|---|---:|---:|---:|---:|---:|")
@@ -41,10 +42,10 @@ def main() -> None:
         # The guesser learns from questions of the same kind, which makes it harder to beat.
         guesses = AnswerPriors.from_examples(training).guess(e.type for e in examples)
         columns = [
-            best_answers(predictor, examples),
+            probe.answers(examples),
             guesses,
-            best_answers(predictor, swap_image_sets(examples)),
-            best_answers(predictor, [first_view_only(example) for example in examples]),
+            probe.answers(swap_image_sets(examples)),
+            probe.answers([first_view_only(example) for example in examples]),
         ]
         figures = " | ".join(accuracy_with_interval(found, examples) for found in columns)
         print(f"| {name} | {len(examples):,} | {figures} |")

@@ -1,18 +1,15 @@
 """The main job from end to end, on the built-in scenes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 
-from isvqa_hf.analysis.evidence import Questionnaire
+from isvqa_hf.analysis.evidence import Evidence, Questionnaire
 from isvqa_hf.analysis.findings import analyze
 from isvqa_hf.analysis.gallery import report_cards
 from isvqa_hf.analysis.pages import check_page, write_report
 from isvqa_hf.data.annotations import read_examples
-from isvqa_hf.data.dataset import to_dataset
 from isvqa_hf.data.scenes import SceneSettings, write_scenes
-from isvqa_hf.data.splits import swap_image_sets
 from isvqa_hf.data.tables.delimited import read_rows
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.inference import IsvqaPredictor
@@ -53,38 +50,31 @@ def run_demo(folder: Path, seed: int = 0, train_scenes: int | None = None) -> De
     _, test_table = write_scenes(scenes, settings)
     finetune(*arguments)
 
-    predictor = IsvqaPredictor.from_pretrained(folder)
     test = read_examples(test_table)
-    two_views = needing_two_views(test_table)
-    evidence = Probe(predictor).fully("the demo's model", test, folder)
+    evidence = Probe(IsvqaPredictor.from_pretrained(folder)).fully("the demo's model", test, folder)
     asked = Questionnaire(test, evidence.priors)
     findings = analyze(asked, evidence)
     write_report(folder / _REPORT, findings, report_cards(asked, evidence), "synthetic scenes")
+
+    two_views = needing_two_views(test_table)
     return DemoResult(
+        overall=_summarize(evidence, test, test),
+        two_views=_summarize(evidence, test, two_views) if two_views else None,
+        sample=(two_views or test)[0],
         report=folder / _REPORT,
         verdict=findings.verdict.headline,
-        overall=_summarize(predictor, test),
-        two_views=_summarize(predictor, two_views) if _set_count(two_views) > 1 else None,
-        sample=(two_views or test)[0],
     )
 
 
 def needing_two_views(table: Path) -> list[Example]:
-    rows = read_rows(table, key_column="question").rows
-    pairs = zip(read_examples(table), rows, strict=True)
+    pairs = zip(read_examples(table), read_rows(table, key_column="question").rows, strict=True)
     return [example for example, (_, row) in pairs if row["needs_two_views"] == "yes"]
 
 
-def best_answers(predictor: IsvqaPredictor, examples: Sequence[Example]) -> list[str]:
-    return [prediction["answer"] for prediction in predictor.predict(to_dataset(examples))]
+def _summarize(evidence: Evidence, test: list[Example], part: list[Example]) -> Summary:
+    def scores(answers: list[str]) -> Scores:
+        given = dict(zip(test, answers, strict=True))
+        return score([given[example] for example in part], part, evidence.priors)
 
-
-def _set_count(examples: Sequence[Example]) -> int:
-    return len({example.images for example in examples})
-
-
-def _summarize(predictor: IsvqaPredictor, examples: list[Example]) -> Summary:
-    def scores(asked: list[Example]) -> Scores:
-        return score(best_answers(predictor, asked), examples, predictor.processor.priors)
-
-    return Summary(scores(examples), scores(swap_image_sets(examples)).accuracy)
+    swapped = scores(evidence.swapped).accuracy if evidence.swapped else None
+    return Summary(scores(evidence.answers), swapped)

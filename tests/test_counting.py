@@ -63,6 +63,8 @@ def test_no_boxes_count_zero_and_wrong_shapes_are_named():
     assert close(CountingModule()(torch.zeros(2, 0, 4), torch.zeros(2, 0)).count, [0, 0])
     with pytest.raises(IsvqaError, match=r"\[batch, n, 4\]"):
         CountingModule()(torch.zeros(3, 4), torch.zeros(3))
+    with pytest.raises(IsvqaError, match="sigmoid"):
+        CountingModule()(TWICE_AND_ONCE, torch.tensor([[4.0, -2, 1]]))
 
 
 def random_case(seed, boxes):
@@ -113,9 +115,8 @@ def test_order_and_padding_change_nothing(seed, padding):
         functional.pad(boxes, (0, 0, 0, padding), value=torch.nan)[:, order],
         functional.pad(scores, (0, padding), value=1)[:, order],
         mask=(order < 5)[None],
-        most=5,
     )
-    assert_close(shuffled.code, counting(boxes, scores).code)
+    assert_close(shuffled.code[:, :6], counting(boxes, scores).code)
 
 
 def test_working_in_parts_gives_the_same_count_and_gradient(monkeypatch):

@@ -51,6 +51,10 @@ def test_all_right_has_a_width_and_one_set_has_no_interval():
     assert (lone.low, lone.sign, f"{lone}") == (None, 0, "100.0")
 
 
+def test_a_few_sets_that_all_gain_are_within_noise():
+    assert [SetResampler(range(n)).difference([1] * n).sign for n in (2, 4, 12)] == [0, 0, 1]
+
+
 _ANSWERS = st.sampled_from(["two", "2", "red", "blue", "new", ""])
 _ROWS = st.tuples(st.sampled_from(["x", "y", "unseen", "none of the above"]), _ANSWERS, _ANSWERS)
 PRIORS = AnswerPriors(

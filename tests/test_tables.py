@@ -52,7 +52,7 @@ def workbook(path, formats=(), **sheets):
 
 def test_workbook_with_a_title_gaps_typed_cells_and_other_sheets(clean, tmp_path):
     rows = [["Question"], [], [None, " IMAGE", "Question ", "Answer", "seen"], []]
-    rows += [[None, *row, datetime.datetime(2026, 1, 2, 3)] for row in TYPED]
+    rows += [[None, *row, datetime.datetime(2026, 1, 2, 3), None, "a note"] for row in TYPED]
     examples = read_examples(workbook(tmp_path / "t.xlsx", notes=[["hello"]], data=rows))
     assert plain(examples) == clean
     assert examples[0].source.endswith("t.xlsx, row 5")

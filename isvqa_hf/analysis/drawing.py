@@ -81,7 +81,7 @@ def accuracy_bars(axes: Axes, rows: Mapping[str, Estimate], colors: Any = BLUE) 
 def stacked_shares(axes: Axes, place: float, shares: Mapping[str, float], inches: float) -> None:
     """One bar of answers, coloured by their order and named where the name fits."""
     axes.barh(place, 100, 0.86, color=_REST)
-    left = 0.0
+    left, unnamed = 0.0, False
     for (answer, share), color in zip(shares.items(), _PALE, strict=False):
         axes.barh(place, share, 0.86, left, color=color, edgecolor="white", linewidth=0.5)
         room = int(share / 100 * inches * _CHARACTERS_PER_INCH)
@@ -94,5 +94,13 @@ def stacked_shares(axes: Axes, place: float, shares: Mapping[str, float], inches
                 va="center_baseline",
                 size=7,
             )
+        else:
+            unnamed |= share > 0
         left += share
+    room = int((100 - left) / 100 * inches * _CHARACTERS_PER_INCH) - 2
+    if unnamed and room > 15:  # A long tail leaves thin parts, and room to list them in order.
+        names = ", ".join(answer for answer, share in shares.items() if share)
+        axes.text(
+            left + 1, place, label(f"← {names}", room), va="center_baseline", size=7, color="#444"
+        )
     axes.set_xlim(0, 100)

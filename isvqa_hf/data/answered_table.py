@@ -10,18 +10,18 @@ from typing import Any
 from isvqa_hf.data.predictions import Prediction, shield
 from isvqa_hf.data.tables.base import Table, Unreadable, column_name
 from isvqa_hf.data.tables.writer import require_new_file
+from isvqa_hf.data.tables.xlsx import WORKBOOK_ROWS
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import atomic_write
 from isvqa_hf.records import Example
 
-_WORKBOOK_ROWS = 1_048_576
 _PLAIN_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,8})(\.[0-9]{0,4}[1-9])?")
 
 
 def check_answered_table(path: Path, questions: int) -> None:
     if path.suffix.lower() not in (".csv", ".xlsx"):
         raise IsvqaError(f"{path}: the table is written as .csv or .xlsx. Use one of those.")
-    if path.suffix.lower() == ".xlsx" and questions >= _WORKBOOK_ROWS:
+    if path.suffix.lower() == ".xlsx" and questions >= WORKBOOK_ROWS:
         raise IsvqaError(f"{path}: a sheet cannot hold {questions:,} questions. Write a .csv file.")
     require_new_file(path, "--table")
 

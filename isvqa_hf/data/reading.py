@@ -60,7 +60,10 @@ class Reading:
                 example = read(position, place, row)
                 check_question(example.question, place)
                 check_image_set(example.images, place)
+                "".join((example.question_id, *example.answers)).encode()
                 examples.append(example)
+            except UnicodeEncodeError:  # JSON can spell half of a character.
+                self.problems.error("bad row", place, "it holds a broken character. Mend it.")
             except IsvqaError as error:
                 self.problems.error("bad row", place, error)
         return examples

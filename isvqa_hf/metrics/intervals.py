@@ -31,8 +31,8 @@ class Estimate:
 
     def __format__(self, spec: str) -> str:
         spec = spec or ".1f"
-        interval = "" if self.low is None else f" ({self.low:{spec}} to {self.high:{spec}})"
-        return f"{self.value:{spec}}{interval}"
+        ends = [format(end, spec).strip() for end in (self.low, self.high) if end is not None]
+        return format(self.value, spec) + (f" ({' to '.join(ends)})" if ends else "")
 
 
 def numbered(names: Sequence[Hashable]) -> tuple[list[Any], NDArray[np.int64]]:
@@ -115,7 +115,8 @@ def _reach(sets: int) -> float:
 def around(mean: float, deviation: float, sets: int, count: int) -> Estimate:
     if sets < 2:
         return Estimate(100 * mean, None, None, count)
-    margin = _reach(sets) * deviation
+    # A few sets that all moved alike have no spread, yet as few coins can all fall alike.
+    margin = _reach(sets) * max(deviation, abs(mean) / math.sqrt(sets))
     return Estimate(100 * mean, 100 * max(mean - margin, -1), 100 * min(mean + margin, 1), count)
 
 

@@ -59,7 +59,8 @@ class IsvqaTrainer(Trainer):
         self._averaging = WeightAveraging(self.model)
         if args.weight_averaging:
             self.add_callback(self._averaging)
-        self._term_history: list[dict[str, Tensor]] = []
+        self._term_sums: dict[str, Tensor] = {}  # Since the last log line.
+        self._term_batches = 0
         self.applied_to: dict[str, float] = {}
         """For a loss input that fits only some training questions, their percentage."""
         if train_dataset is not None:
@@ -100,7 +101,9 @@ class IsvqaTrainer(Trainer):
     ) -> Any:
         loss, output = super().compute_loss(model, inputs, True, num_items_in_batch)
         if len(output.get("loss_terms") or ()) > 1:
-            self._term_history.append({n: t.detach() for n, t in output["loss_terms"].items()})
+            self._term_batches += 1
+            for name, term in output["loss_terms"].items():
+                self._term_sums[name] = term.detach() + self._term_sums.get(name, 0)
         return (loss, output) if return_outputs else loss
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
@@ -194,11 +197,11 @@ class IsvqaTrainer(Trainer):
         return output._replace(predictions=answer_ids, label_ids=None, metrics=metrics)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        if "loss" in logs and (history := self._term_history):
-            for name in history[0]:
-                mean = torch.stack([terms[name] for terms in history]).mean()
-                logs[f"{name}_loss"] = self.accelerator.reduce(mean, "mean").item()
-            history.clear()
+        if "loss" in logs:
+            for name, total in self._term_sums.items():
+                mean = self.accelerator.reduce(total / self._term_batches, "mean")
+                logs[f"{name}_loss"] = mean.item()
+            self._term_sums, self._term_batches = {}, 0
         for name in ("loss", "eval_loss", "train_loss"):
             if not math.isfinite(logs.get(name, 0.0)):
                 raise IsvqaError(

@@ -11,10 +11,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from tqdm.auto import tqdm
+
 from isvqa_hf.data.reading import Reading
 from isvqa_hf.data.tables import base
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.limits import MAX_FILE_BYTES
+
+WORKBOOK_ROWS = 1_048_576
 
 _RETYPE = "Format the column as Text, and type it again."
 # What zipfile, the XML parser and openpyxl raise for a file that is no whole workbook.
@@ -32,7 +36,10 @@ def read_xlsx(path: Path, reading: Reading, sheet_name: str | None = None) -> ba
         book = load_workbook(path, read_only=True, data_only=True, keep_links=False)
         try:
             sheet, number, header = _find_header(path, _sheets(path, book, sheet_name), key)
-            lines = list(islice(_lines(sheet), number, None))
+            # Formatting can reach the last column, and notes may stand beside the table.
+            width = 1 + max(position for position, cell in enumerate(header) if cell)
+            below = tqdm(islice(_lines(sheet, width), number, WORKBOOK_ROWS), "Opening", delay=2)
+            lines = [(row, cells) for row, cells in below if any(cells)]
         finally:
             book.close()
     name = f"{path}:{sheet_name}" if sheet_name else str(path)
@@ -80,9 +87,9 @@ def _find_header(path: Path, sheets: list[Any], key: str) -> tuple[Any, int, lis
     return found[0]
 
 
-def _lines(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
+def _lines(sheet: Any, width: int | None = None) -> Iterator[tuple[int, list[Any]]]:
     sheet.reset_dimensions()  # Some programs write a size that would cut the table short.
-    for number, row in enumerate(sheet.iter_rows(), start=1):
+    for number, row in enumerate(sheet.iter_rows(max_col=width), start=1):
         yield number, [_typed_text(cell) for cell in row]
 
 

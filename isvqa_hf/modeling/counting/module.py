@@ -59,7 +59,6 @@ class CountingModule(nn.Module):
         mask: Tensor | None = None,
         views: Tensor | None = None,
         same_object: Tensor | None = None,
-        most: int | None = None,
     ) -> Counts:
         """
         Args:
@@ -68,7 +67,6 @@ class CountingModule(nn.Module):
             mask: [batch, n], false on padding.
             views: [batch, n], each box's image. Boxes of different images are different objects.
             same_object: [batch, n, n], in 0..1, to say otherwise for boxes of different images.
-            most: The largest count that `code` can show; else n.
         """
         if scores.ndim != 2 or boxes.shape != (*scores.shape, 4):
             raise IsvqaError(
@@ -76,10 +74,26 @@ class CountingModule(nn.Module):
                 "Give [batch, n, 4] and [batch, n]."
             )
         mask = torch.ones_like(scores, dtype=torch.bool) if mask is None else mask.bool()
+        if not ((scores >= 0) & (scores <= 1))[mask].all():
+            raise IsvqaError(
+                "Some scores are not in 0..1. Pass a detector's logits through a sigmoid."
+            )
+        return self.unchecked(boxes, scores, mask, views, same_object, most=scores.shape[1])
+
+    def unchecked(
+        self,
+        boxes: Tensor,
+        scores: Tensor,
+        mask: Tensor,
+        views: Tensor | None,
+        same_object: Tensor | None,
+        most: int,
+    ) -> Counts:
+        """For a model, where a check would wait for the GPU. `code` goes up to `most`."""
         with torch.autocast(scores.device.type, enabled=False):
             scores = scores.float().where(mask, 0.0)
             distances = _distances(boxes.float().where(mask[..., None], 0.0), views, same_object)
-            return self._count(scores, distances, mask, scores.shape[1] if most is None else most)
+            return self._count(scores, distances, mask, most)
 
     def _count(self, scores: Tensor, distances: Tensor, mask: Tensor, most: int) -> Counts:
         f1, f2, _, f4, f5, f6, f7, f8 = self.maps

@@ -38,7 +38,7 @@ class RegionCounter(nn.Module):
         if self.same_object is not None:
             top = (values[picks] for values in (features, boxes, mask, views))
             same_object = self.same_object(Visuals._make([*top, view_counts[sets]]))
-        counts = self.counting(
+        counts = self.counting.unchecked(
             boxes[picks], best.sigmoid(), mask[picks], views[picks], same_object, self.most
         )
         shares, votes = (
