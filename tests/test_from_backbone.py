@@ -235,3 +235,13 @@ def test_other_files_get_a_plain_message(content, message, tmp_path):
     torch.save(content, tmp_path / "a.pth") if content else (tmp_path / "a.pth").write_text("hello")
     with pytest.raises(IsvqaError, match=message):
         IsvqaForQuestionAnswering.from_backbone(tmp_path / "a.pth")
+
+
+def test_training_starts_from_a_pth_file_once_it_has_a_tokenizer(isvqa, rooms, tiny_bert, tmp_path):
+    stock = saved(hf.LxmertForQuestionAnswering, LXMERT, tmp_path / "stock")
+    state = {name.replace("lxmert.", "bert."): t for name, t in stock.state_dict().items()}
+    torch.save(state, tmp_path / "model_LXRT.pth")
+    flags = ["train", "--train_file", rooms / "train.csv", "--output_dir", tmp_path / "model"]
+    flags += ["--model_name_or_path", tmp_path / "model_LXRT.pth", "--extractor", "blobs"]
+    assert "--tokenizer_name" in isvqa(*flags).error
+    assert isvqa(*flags, "--tokenizer_name", tiny_bert, "--max_steps", 1).code == 0
