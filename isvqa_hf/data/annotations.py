@@ -1,8 +1,10 @@
 """From data files and datasets to `Example`s, whatever the format."""
 
+import gc
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
 
@@ -52,9 +54,22 @@ def read_good_rows(
     Args:
         usual_split: The part of a dataset to read if the user named none.
     """
-    if opened := open_table(files, reading, usual_split):
-        return table_examples(*opened, reading)
-    return read_json_files(list(map(_existing, _paths(files))), reading)
+    with _no_cycle_collection():
+        if opened := open_table(files, reading, usual_split):
+            return table_examples(*opened, reading)
+        return read_json_files(list(map(_existing, _paths(files))), reading)
+
+
+@contextmanager
+def _no_cycle_collection() -> Iterator[None]:
+    """Reading makes millions of objects that stay, which Python would search again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def open_table(

@@ -33,10 +33,11 @@ def answer_credit(prediction: str, references: Sequence[str], rule: str = "auto"
 
 def _official_credit(prediction: str, references: Sequence[str]) -> float:
     # The official scorer normalises nothing, not even case, when the references all agree.
-    unanimous = len(set(map(trim_answer, references))) == 1
+    distinct = set(references)
+    unanimous = len(set(map(trim_answer, distinct))) == 1
     form = trim_answer if unanimous else normalize_answer
     wanted = form(prediction)
-    matches = sum(form(answer) == wanted and is_real_answer(answer) for answer in references)
+    matches = sum(references.count(a) for a in distinct if form(a) == wanted and is_real_answer(a))
     # Each person is left out in turn; leaving out one who agrees costs a match.
     thirds = matches * min(matches - 1, 3) + (len(references) - matches) * min(matches, 3)
     return thirds / (3 * len(references))

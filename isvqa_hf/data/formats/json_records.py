@@ -31,8 +31,8 @@ class Record:
         items = self._required(name)
         if not isinstance(items, list):
             raise IsvqaError(f"{self.place}: {name!r} must be a list. Put it in square brackets.")
-        values = (item.get(inner) if inner and isinstance(item, dict) else item for item in items)
-        return tuple(self._as_text(value, name) for value in values)
+        values = [item.get(inner) if inner and type(item) is dict else item for item in items]
+        return tuple([v if type(v) is str else self._as_text(v, name) for v in values])
 
     def _required(self, name: str) -> Any:
         if name not in self.fields:
