@@ -52,7 +52,7 @@ def test_all_right_has_a_width_and_one_set_has_no_interval():
 
 
 def test_a_few_sets_that_all_gain_are_within_noise():
-    assert [SetResampler(range(n)).difference([1] * n).sign for n in (2, 4, 12)] == [0, 0, 1]
+    assert [SetResampler(range(n)).difference([1] * n).sign for n in (2, 6, 7)] == [0, 0, 1]
 
 
 _ANSWERS = st.sampled_from(["two", "2", "red", "blue", "new", ""])

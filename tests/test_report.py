@@ -45,6 +45,7 @@ def test_page_json_and_plots_are_written_without_local_paths(report, rooms):
     plots = {path.name for path in (page.parent / "r_plots").iterdir()}
     names = "baselines types rare answers views confidence history".split()
     assert {f"{name}.{kind}" for name in names for kind in ("pdf", "png")} <= plots
+    assert "Estimate(" not in page.read_text()
     assert str(rooms.parent) not in page.read_text() + json.dumps(figures)
 
 
@@ -65,6 +66,14 @@ def test_renamed_training_photos_are_a_leak(isvqa, trained, rooms, tmp_path):
     result = isvqa("report", trained, "--data", tmp_path / "t.csv", "--output", tmp_path / "r.html")
     assert result.out.startswith("Too few image sets to tell.")
     assert "Leak: 2 of the 3 questions have a photo that the model was trained on" in result.out
+
+
+def test_blank_views_in_both_splits_are_no_leak(isvqa, tmp_path):
+    for number in range(2):
+        Image.new("RGB", (9, 9)).save(tmp_path / f"{number}.png")
+    flags = write_case(tmp_path, [("q", "x", "x", 1)] * 2)
+    figures = isvqa("report", *flags, "--train_file", tmp_path / "t.csv", "--json").json
+    assert figures["leaks"]["training"] == 0
 
 
 def test_a_question_only_model_is_said_not_to_look(isvqa, blind, rooms, tmp_path):

@@ -14,6 +14,7 @@ from isvqa_hf.metrics import AnswerPriors, calibration, score
 from isvqa_hf.metrics.intervals import Estimate
 from isvqa_hf.provenance import photo_marks
 from isvqa_hf.text import asks_for_color, asks_for_count, parse_count
+from isvqa_hf.vision.photos import is_blank
 
 _ANSWERS_SHOWN = 15
 _LARGEST_COUNT = 20  # It stands for all from there on.
@@ -136,12 +137,20 @@ def _leaks(asked: Questionnaire, evidence: Evidence) -> dict[str, int] | None:
     if evidence.seen is None:
         return None
     counts = dict.fromkeys(vars(evidence.seen), 0)
+    keys = _without_blanks(evidence.photo_keys)
     first = {example.images: example for example in asked.examples}
     for images, questions in Counter(example.images for example in asked.examples).items():
-        marks = photo_marks([first[images]], evidence.photo_keys)
+        marks = photo_marks([first[images]], keys)
         for part, seen in vars(evidence.seen).items():
             counts[part] += 0 if marks.isdisjoint(seen) else questions
     return counts
+
+
+def _without_blanks(keys: dict[str, str]) -> dict[str, str]:
+    """An empty view or a dead camera gives the same plain picture many times, and leaks nothing."""
+    copies, paths = Counter(keys.values()), {key: path for path, key in keys.items()}
+    blank = {key for key, path in paths.items() if copies[key] > 1 and is_blank(path)}
+    return {path: key for path, key in keys.items() if key not in blank}
 
 
 def _per_kind(asked: Questionnaire, earned: Any) -> dict[str, Estimate]:

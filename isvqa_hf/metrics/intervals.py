@@ -115,8 +115,8 @@ def _reach(sets: int) -> float:
 def around(mean: float, deviation: float, sets: int, count: int) -> Estimate:
     if sets < 2:
         return Estimate(100 * mean, None, None, count)
-    # A few sets that all moved alike have no spread, yet as few coins can all fall alike.
-    margin = _reach(sets) * max(deviation, abs(mean) / math.sqrt(sets))
+    # Sets that all moved alike have no spread. As with coins, it takes seven to mean something.
+    margin = _reach(sets) * max(deviation, 2.2 * abs(mean) / sets)
     return Estimate(100 * mean, 100 * max(mean - margin, -1), 100 * min(mean + margin, 1), count)
 
 

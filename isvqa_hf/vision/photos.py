@@ -36,6 +36,14 @@ def open_photo(photo: Photo, place: str | None = None) -> Image.Image:
         return upright.convert("RGB")
 
 
+def is_blank(path: str) -> bool:
+    """Whether it is a photo of one colour."""
+    try:
+        return open_photo(path).getcolors(maxcolors=1) is not None
+    except IsvqaError:
+        return False
+
+
 def keys_by_content(places: Mapping[str, str], problems: Problems) -> dict[str, str]:
     """Each path's content hash. `places` has the row that names it, should it be no whole photo."""
     keys = {}
