@@ -12,8 +12,9 @@ from isvqa_hf.analysis.shares import RIGHT_FROM, Shares
 from isvqa_hf.analysis.verdict import Verdict, judge
 from isvqa_hf.metrics import AnswerPriors, calibration, score
 from isvqa_hf.metrics.intervals import Estimate
+from isvqa_hf.metrics.scoring import kinds_of
 from isvqa_hf.provenance import photo_marks
-from isvqa_hf.text import asks_for_color, asks_for_count, parse_count
+from isvqa_hf.text import asks_for_count, parse_count
 from isvqa_hf.vision.photos import is_blank
 
 _ANSWERS_SHOWN = 15
@@ -154,14 +155,9 @@ def _without_blanks(keys: dict[str, str]) -> dict[str, str]:
 
 
 def _per_kind(asked: Questionnaire, earned: Any) -> dict[str, Estimate]:
-    by_wording = [
-        "count questions" if asks_for_count(q) else asks_for_color(q) and "color questions"
-        for q in (example.question for example in asked.examples)
-    ]
-    by_answer = [e.answer_type and f"{e.answer_type} answers" for e in asked.examples]
-    found = asked.resampler.accuracies(earned, by_wording) | asked.resampler.accuracies(
-        earned, by_answer
-    )
+    found: dict[str | None, Estimate] = {}
+    for kinds in zip(*map(kinds_of, asked.examples), strict=True):
+        found |= asked.resampler.accuracies(earned, kinds)
     return {kind: found[kind] for kind in sorted(filter(None, found))[: shares.TYPES_SHOWN]}
 
 

@@ -53,8 +53,6 @@ def load_extractor(args: argparse.Namespace, default: str) -> "RegionExtractor":
     if args.model:
         extractor = IsvqaProcessor.from_pretrained(args.model).extractor
     else:
-        if args.detector:
-            default = "grid+detector" if args.image_encoder else "detector"
         extractor = choose_extractor(
             args.extractor, default, args.region_store, args.image_encoder, args.detector
         )

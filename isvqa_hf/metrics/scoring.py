@@ -63,7 +63,7 @@ def score(
     by_kind = defaultdict(list)
     for name, example, credit in zip(types, examples, earned, strict=True):
         by_type[name].append(credit)
-        for kind in _kinds(example):
+        for kind in filter(None, kinds_of(example)):
             by_kind[kind].append(credit)
 
     lp = guessing = None
@@ -90,10 +90,9 @@ def score(
     )
 
 
-def _kinds(example: Example) -> list[str]:
-    kinds = [f"{example.answer_type} answers"] if example.answer_type else []
+def kinds_of(example: Example) -> tuple[str | None, str | None]:
+    """A question's kind by its wording, and by its VQA answer type."""
+    by_answer = f"{example.answer_type} answers" if example.answer_type else None
     if asks_for_count(example.question):
-        kinds.append("count questions")
-    elif asks_for_color(example.question):
-        kinds.append("color questions")
-    return kinds
+        return "count questions", by_answer
+    return "color questions" if asks_for_color(example.question) else None, by_answer

@@ -24,7 +24,7 @@ from isvqa_hf.records import Example
 from isvqa_hf.training import vocabulary
 from isvqa_hf.training.arguments import DataArguments
 from isvqa_hf.training.model_arguments import ModelArguments, PretrainingArguments
-from isvqa_hf.vision.choice import choose_extractor
+from isvqa_hf.vision.choice import choose_extractor, with_detector
 from isvqa_hf.vision.colors import COLOR_NAMES
 from isvqa_hf.vision.extractors import BlankExtractor, RegionExtractor
 
@@ -162,9 +162,7 @@ class Assembly:
 
     def _default_extractor(self) -> str:
         needs_labels = "scrubbing" in self.plan.losses or self.is_pretraining
-        if self.args.detector or needs_labels or self._counts:
-            return "grid+detector" if self.args.image_encoder else "detector"
-        return "grid"
+        return with_detector(self.args.image_encoder) if needs_labels or self._counts else "grid"
 
 
 def _scratch_config(backbone: str, answers: Sequence[str], settings: dict[str, Any]) -> IsvqaConfig:

@@ -8,6 +8,11 @@ from isvqa_hf.vision.imports import imported_features
 from isvqa_hf.vision.store import stored_identity
 
 
+def with_detector(image_encoder: str | None) -> str:
+    """The extractor that finds objects, and keeps the grid if the user named its encoder."""
+    return "grid+detector" if image_encoder else "detector"
+
+
 def choose_extractor(
     name: str | None,
     default: str,
@@ -15,7 +20,9 @@ def choose_extractor(
     image_encoder: str | None = None,
     detector: str | None = None,
 ) -> RegionExtractor:
-    """The named one; else the one that filled `region_store`; else `default`."""
+    """The named one; else that of `region_store`; else a named detector; else `default`."""
+    if detector:
+        default = with_detector(image_encoder)
     if region_store is not None:
         folder = Path(region_store).expanduser()
         if imported := imported_features(folder):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
 from isvqa_hf.modeling.layers import WordEmbeddings
-from isvqa_hf.modeling.recurrent import RegionVectors, WordVectors
+from isvqa_hf.modeling.recurrent import RegionVectors, WordVectors, all_states, last_state
 
 # What the small transformers share.
 SMALL_TRANSFORMER: dict[str, Any] = {
@@ -83,6 +83,8 @@ class RecurrentBackbone(Backbone):
         "answer_dropout_prob": 0.3,
     }
 
+    reader: nn.RNNBase
+
     def __init__(self, config: IsvqaConfig) -> None:
         super().__init__(config)
         self.region_width = config.region_feature_size
@@ -92,6 +94,11 @@ class RecurrentBackbone(Backbone):
     @staticmethod
     def default_learning_rate(config: IsvqaConfig) -> float:
         return 1e-3
+
+    def read_question(self, questions: Questions) -> tuple[Tensor, Tensor]:
+        """The reader's state at every word, and at the last."""
+        words = all_states(self.reader, self.embeddings(questions.input_ids))
+        return words, last_state(words, questions.mask)
 
     def encode_sets(self, visuals: Visuals) -> EncodedSets:
         if self.region_embeddings is None:

@@ -10,9 +10,7 @@ from isvqa_hf.modeling.layers import Dense, Dropout, per_question
 from isvqa_hf.modeling.recurrent import (
     BatchNorm,
     agreement,
-    all_states,
     glimpses,
-    last_state,
     masked_softmax,
 )
 
@@ -39,9 +37,7 @@ class CounterBackbone(RecurrentBackbone):
     def forward(
         self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
     ) -> BackboneOutput:
-        question = last_state(
-            all_states(self.reader, self.embeddings(questions.input_ids)), questions.mask
-        )
+        _, question = self.read_question(questions)
         keys = per_question(self.region_keys(self.dropout(encoded.states)), set_index)
         logits = self.maps(agreement(keys, self.question_keys(self.dropout(question)).unsqueeze(1)))
         regions, mask = (per_question(part, set_index) for part in encoded[:2])

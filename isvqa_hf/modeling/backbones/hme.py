@@ -10,7 +10,7 @@ from isvqa_hf.modeling.backbones.base import BackboneOutput, RecurrentBackbone
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
 from isvqa_hf.modeling.layers import Dense, per_question
-from isvqa_hf.modeling.recurrent import AdditiveAttention, all_states, last_state
+from isvqa_hf.modeling.recurrent import AdditiveAttention, all_states
 
 _FRAME_SLOTS, _WORD_SLOTS = 30, 20
 _REASONING_STEPS = 3
@@ -124,8 +124,7 @@ class HmeBackbone(RecurrentBackbone):
     def forward(
         self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
     ) -> BackboneOutput:
-        words = all_states(self.reader, self.embeddings(questions.input_ids))
-        question = last_state(words, questions.mask)
+        words, question = self.read_question(questions)
         states, mask = (per_question(part, set_index) for part in encoded[:2])
         appearance, motion, memory = states.split(self.reader.hidden_size, dim=-1)
         parts = [

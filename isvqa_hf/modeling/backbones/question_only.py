@@ -11,7 +11,6 @@ from isvqa_hf.modeling.backbones.base import (
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import EncodedSets, Questions
 from isvqa_hf.modeling.layers import Dense, Dropout, WordEmbeddings, encoder_layers, masked_mean
-from isvqa_hf.modeling.recurrent import all_states, last_state
 
 
 class QuestionLstmBackbone(RecurrentBackbone):
@@ -26,9 +25,7 @@ class QuestionLstmBackbone(RecurrentBackbone):
     def forward(
         self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
     ) -> BackboneOutput:
-        question = last_state(
-            all_states(self.reader, self.embeddings(questions.input_ids)), questions.mask
-        )
+        _, question = self.read_question(questions)
         return BackboneOutput(self.hidden(self.dropout(question)).relu(), question)
 
 

@@ -7,7 +7,7 @@ from isvqa_hf.modeling.backbones.base import BackboneOutput, RecurrentBackbone
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import EncodedSets, Questions
 from isvqa_hf.modeling.layers import Dense, Dropout, per_question
-from isvqa_hf.modeling.recurrent import all_states, glimpses, last_state, masked_softmax
+from isvqa_hf.modeling.recurrent import glimpses, masked_softmax
 
 
 class StrongBackbone(RecurrentBackbone):
@@ -25,9 +25,7 @@ class StrongBackbone(RecurrentBackbone):
     def forward(
         self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
     ) -> BackboneOutput:
-        question = last_state(
-            all_states(self.reader, self.embeddings(questions.input_ids)), questions.mask
-        )
+        _, question = self.read_question(questions)
         keys = per_question(self.region_keys(self.dropout(encoded.states)), set_index)
         logits = self.maps((keys + self.question_keys(self.dropout(question)).unsqueeze(1)).relu())
         regions, mask = (per_question(part, set_index) for part in encoded[:2])

@@ -6,7 +6,7 @@ from isvqa_hf.modeling.backbones.base import BackboneOutput, RecurrentBackbone
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import EncodedSets, Questions
 from isvqa_hf.modeling.layers import Dense, Dropout, per_question
-from isvqa_hf.modeling.recurrent import all_states, glimpses, last_state, masked_softmax
+from isvqa_hf.modeling.recurrent import glimpses, masked_softmax
 
 
 def _gated(both_halves: Tensor) -> Tensor:
@@ -33,9 +33,7 @@ class UpDownBackbone(RecurrentBackbone):
     def forward(
         self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
     ) -> BackboneOutput:
-        question = last_state(
-            all_states(self.reader, self.embeddings(questions.input_ids)), questions.mask
-        )
+        _, question = self.read_question(questions)
         keys = per_question(self.region_keys(encoded.states), set_index)
         logits = self.map(_gated(keys + self.question_keys(question).unsqueeze(1)))
         regions, mask = (per_question(part, set_index) for part in encoded[:2])
