@@ -4,9 +4,11 @@ import hashlib
 import io
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
+from itertools import takewhile
 from typing import TypeAlias
 
 import numpy as np
@@ -22,18 +24,50 @@ Photo: TypeAlias = PathLike | bytes | Image.Image
 
 # Named, because Pillow would hand some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
+_HEADROOM = 2  # So that the extractor's own, finer filter still decides the pixels.
+_PHOTOS_PER_BATCH, _DECODERS = 16, 8
 
 
-def open_photo(photo: Photo, place: str | None = None) -> Image.Image:
-    """`place` is the row that names the photo, for messages."""
+def open_photo(
+    photo: Photo, place: str | None = None, needed_side: int | None = None
+) -> Image.Image:
+    """`place` is the row that names the photo, for messages.
+
+    With `needed_side`, a large photo comes smaller, and of a JPEG only that much is decoded.
+    """
     with _opened(photo, place) as image:
+        side = _HEADROOM * needed_side if needed_side else min(image.size)
+        if image is not photo:  # The caller's own image must stay as it is.
+            image.draft(None, (side, side))
         upright = ImageOps.exif_transpose(image)
         if upright.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white.
             upright = Image.fromarray((np.asarray(upright) >> 8).clip(0, 255).astype(np.uint8))
         if upright.has_transparency_data:
             paper = Image.new("RGBA", upright.size, "white")
             upright = Image.alpha_composite(paper, upright.convert("RGBA"))
-        return upright.convert("RGB")
+        return upright.convert("RGB").reduce(max(min(upright.size) // side, 1))
+
+
+def open_in_batches(
+    photos: Sequence[tuple[str, str]], needed_side: int | None
+) -> Iterator[list[Image.Image]]:
+    """Paths with their places. Threads decode the next batch while the caller works on this one.
+
+    A broken photo raises only after every photo before it has been given.
+    """
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _DECODERS)) as pool:
+
+        def begin(start: int) -> list[Future[Image.Image]]:
+            lot = photos[start : start + _PHOTOS_PER_BATCH]
+            return [pool.submit(open_photo, *photo, needed_side) for photo in lot]
+
+        ahead = begin(0)
+        for start in range(0, len(photos), _PHOTOS_PER_BATCH):
+            batch, ahead = ahead, begin(start + _PHOTOS_PER_BATCH)
+            whole = list(takewhile(lambda job: not job.exception(), batch))
+            yield [job.result() for job in whole]
+            if len(whole) < len(batch):
+                batch[len(whole)].result()
 
 
 def is_blank(path: str) -> bool:

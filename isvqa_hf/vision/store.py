@@ -24,7 +24,7 @@ from isvqa_hf.records import Detection, RegionSet
 from isvqa_hf.vision.extractors import BlankExtractor, ImportedFeatures, RegionExtractor
 from isvqa_hf.vision.extractors.imported import NEEDS_ITS_STORE
 from isvqa_hf.vision.keys import keys_by_name
-from isvqa_hf.vision.photos import open_photo, photo_keys
+from isvqa_hf.vision.photos import open_in_batches, photo_keys
 
 STORE_VERSION = 1
 IMPORT_PREFIX = "import-"
@@ -170,13 +170,13 @@ class RegionStore:
     def _extract(
         self, extractor: RegionExtractor, photos: Mapping[str, tuple[str, str]], progress: Any
     ) -> None:
-        done: dict[str, RegionSet] = {}
+        done: list[RegionSet] = []
         try:
-            for key, (path, place) in photos.items():
-                done[key] = extractor(open_photo(path, place))
-                progress.update()
+            for batch in open_in_batches(list(photos.values()), extractor.needed_side):
+                done += extractor.extract_all(batch)
+                progress.update(len(batch))
         finally:  # A broken photo or Ctrl-C keeps the work done so far.
-            self.add(done)
+            self.add(dict(zip(photos, done, strict=False)))
 
     def _check_manifest(self) -> None:
         if stored_identity(self.folder) is None:

@@ -10,6 +10,7 @@ from isvqa_hf.vision.extractors.blobs import BlobExtractor
 from isvqa_hf.vision.extractors.combined import CombinedExtractor
 from isvqa_hf.vision.extractors.detector import DetectorExtractor
 from isvqa_hf.vision.extractors.grid import GridExtractor
+from isvqa_hf.vision.extractors.image_tokens import ImageTokenExtractor
 from isvqa_hf.vision.extractors.imported import ImportedFeatures
 from isvqa_hf.vision.extractors.proposals import ProposalExtractor
 
@@ -17,6 +18,7 @@ EXTRACTORS: dict[str, type[RegionExtractor]] = {
     GridExtractor.name: GridExtractor,
     DetectorExtractor.name: DetectorExtractor,
     CombinedExtractor.name: CombinedExtractor,
+    ImageTokenExtractor.name: ImageTokenExtractor,
     BlobExtractor.name: BlobExtractor,
     ProposalExtractor.name: ProposalExtractor,
     BlankExtractor.name: BlankExtractor,
@@ -40,6 +42,8 @@ def create_extractor(
 ) -> RegionExtractor:
     """A new extractor, around the named pretrained networks or the default ones."""
     extractor, parts = extractor_class(name), name.split("+")
+    if name == ImageTokenExtractor.name:
+        parts = ["grid"]  # It takes its network from the same flag.
     networks = {"grid": ("--image_encoder", image_encoder), "detector": ("--detector", detector)}
     for part, (flag, network) in networks.items():
         if network and part not in parts:

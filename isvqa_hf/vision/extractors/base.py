@@ -1,6 +1,7 @@
 """What the rest of the package asks of an extractor."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -17,9 +18,14 @@ class RegionExtractor(ABC):
     reads_photos: ClassVar[bool] = True
     has_boxes: bool = True
     feature_size: int
+    needed_side: int | None = None
+    """The most pixels that it reads along a photo's shorter side; None for all of them."""
 
     @abstractmethod
     def __call__(self, photo: Image.Image) -> RegionSet: ...
+
+    def extract_all(self, photos: Sequence[Image.Image]) -> list[RegionSet]:
+        return [self(photo) for photo in photos]
 
     @property
     @abstractmethod

@@ -18,6 +18,7 @@ class BlobExtractor(RegionExtractor):
     """The whole picture and its largest blobs, each as a small silhouette and a mean colour."""
 
     name = "blobs"
+    needed_side = _LONGEST_SIDE
 
     def __init__(self, max_blobs: int = 36, silhouette_side: int = 5) -> None:
         self.max_blobs = max_blobs

@@ -1,5 +1,6 @@
 """The grid's cells and the detector's objects, as one list of regions."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,6 +23,7 @@ class CombinedExtractor(RegionExtractor):
     def __init__(self, grid: GridExtractor, detector: DetectorExtractor) -> None:
         self.parts = (grid, detector)
         self.feature_size = grid.feature_size + detector.feature_size
+        self.needed_side = max(part.needed_side or 0 for part in self.parts)
 
     @classmethod
     def create(cls, image_encoder: str | None = None, detector: str | None = None) -> Self:
@@ -57,6 +59,9 @@ class CombinedExtractor(RegionExtractor):
 
     def __call__(self, photo: Image.Image) -> RegionSet:
         return self.join(*(part(photo) for part in self.parts))
+
+    def extract_all(self, photos: Sequence[Image.Image]) -> list[RegionSet]:
+        return list(map(self.join, *(part.extract_all(photos) for part in self.parts)))
 
     @staticmethod
     def join(cells: RegionSet, objects: RegionSet) -> RegionSet:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import torch
 from PIL import Image
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from isvqa_hf.records import Detection, RegionSet
@@ -29,8 +30,8 @@ class DetectorExtractor(NetworkExtractor):
 
     def __init__(self, network: PreTrainedModel, regions: int = 36, short_side: int = 480) -> None:
         super().__init__(network)
-        self.regions = regions
-        self.short_side = short_side
+        self.most = regions
+        self.short_side = self.needed_side = short_side
         self.feature_size = network.config.d_model + 4
 
     @classmethod
@@ -48,24 +49,29 @@ class DetectorExtractor(NetworkExtractor):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"regions": self.regions, "short_side": self.short_side}
+        return {"regions": self.most, "short_side": self.short_side}
 
-    @torch.inference_mode()
-    def __call__(self, photo: Image.Image) -> RegionSet:
+    def pixels(self, photo: Image.Image) -> Tensor:
         scale = self.short_side / max(min(photo.size), max(photo.size) / _LONGEST_TO_SHORTEST)
         width, height = (max(round(side * scale), 1) for side in photo.size)
-        output = self.run(standard_pixels(photo.resize((width, height), Image.Resampling.BILINEAR)))
+        return standard_pixels(photo.resize((width, height), Image.Resampling.BILINEAR))
 
+    def run(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        output = self.network(pixels)
+        return output.logits, output.pred_boxes, output.last_hidden_state
+
+    def regions(self, photo: Image.Image, pixels: Tensor, outputs: list[Tensor]) -> RegionSet:
+        logits, all_boxes, states = outputs
         # The last class is "no object".
-        confidences, classes = output.logits[0].cpu().softmax(-1)[:, :-1].max(-1)
-        kept = confidences.argsort(descending=True, stable=True)[: self.regions]
-        centres, sizes = output.pred_boxes[0].cpu()[kept].split(2, dim=-1)
+        confidences, classes = logits.softmax(-1)[:, :-1].max(-1)
+        kept = confidences.argsort(descending=True, stable=True)[: self.most]
+        centres, sizes = all_boxes[kept].split(2, dim=-1)
         boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1).clamp(0, 1)
 
         patches = [middle_of(photo, box) for box in boxes.tolist()]
         colors = torch.stack([standard_pixels(patch).mean((1, 2)) for patch in patches])
         extras = _GAIN * torch.cat([colors, confidences[kept, None]], dim=-1)
-        features = torch.cat([output.last_hidden_state[0].cpu()[kept], extras], dim=-1)
+        features = torch.cat([states[kept], extras], dim=-1)
         labels: Any = self.network.config.id2label
         detections = [
             Detection(labels[classes[query].item()], color_name(patch), confidences[query].item())

@@ -7,13 +7,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 from torch.nn import functional
 from transformers import AutoModel, PreTrainedModel
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.pretrained import load_config, load_whole_model
 from isvqa_hf.records import RegionSet
-from isvqa_hf.vision.extractors.network import NetworkExtractor, standard_pixels
+from isvqa_hf.vision.extractors.network import NetworkExtractor, grid_boxes, standard_pixels
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 
@@ -38,6 +39,8 @@ class GridExtractor(NetworkExtractor):
         self.cells = cells
         self.patches_per_side = patches_per_side
         self.feature_size = encoder.config.hidden_size + 3
+        self._cell = patches_per_side * encoder.config.patch_size
+        self.needed_side = math.ceil(math.sqrt(cells)) * self._cell
 
     @classmethod
     def create(cls, encoder: str | None = None) -> Self:
@@ -56,23 +59,24 @@ class GridExtractor(NetworkExtractor):
         rows = min(max(round(math.sqrt(self.cells * height / width)), 1), self.cells)
         return rows, round(self.cells / rows)
 
-    @torch.inference_mode()
-    def __call__(self, photo: Image.Image) -> RegionSet:
+    def pixels(self, photo: Image.Image) -> Tensor:
         rows, columns = self.grid_shape(*photo.size)
-        side = self.patches_per_side
-        cell = side * self.network.config.patch_size
-        resized = photo.resize((columns * cell, rows * cell), Image.Resampling.BICUBIC)
-        pixels = standard_pixels(resized)
+        size = columns * self._cell, rows * self._cell
+        return standard_pixels(photo.resize(size, Image.Resampling.BICUBIC))
 
-        tokens = self.run(pixels).last_hidden_state[0].cpu()
+    def run(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        return (self.network(pixels).last_hidden_state,)
+
+    def regions(self, photo: Image.Image, pixels: Tensor, outputs: list[Tensor]) -> RegionSet:
+        [tokens], side = outputs, self.patches_per_side
+        rows, columns = self.grid_shape(*photo.size)
         patches = tokens[-rows * columns * side**2 :].T.unflatten(1, (rows * side, columns * side))
-        colors = _COLOR_GAIN * functional.avg_pool2d(pixels, cell)
+        colors = _COLOR_GAIN * functional.avg_pool2d(pixels, self._cell)
         parts = torch.cat([functional.avg_pool2d(patches, side), colors])
         whole = torch.cat([tokens[0], colors.mean((1, 2))])
 
         features = torch.cat([whole[None], parts.flatten(1).T])
-        corners = [(x, y, x + 1, y + 1) for y in range(rows) for x in range(columns)]
-        boxes = np.array([(0, 0, columns, rows), *corners]) / (columns, rows, columns, rows)
+        boxes = np.concatenate([grid_boxes(1, 1), grid_boxes(rows, columns)])
         return RegionSet.of_photo(features.half().numpy(), boxes)
 
 
