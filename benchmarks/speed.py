@@ -1,135 +1,160 @@
-"""Full-size LXMERT at ISVQA's shape: ours beside transformers', interleaved in one run.
+"""Full-size models at ISVQA's shape: ours beside transformers', taking turns in one process.
 
-python benchmarks/speed.py
+python benchmarks/speed.py [--models lxmert visualbert vlm]
 """
 
 import argparse
-import statistics
 import tempfile
-import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
-from tqdm.auto import trange
-from transformers import LxmertConfig, LxmertForQuestionAnswering
+import transformers as hf
+from contest import Contest, Contestant
+from torch import Tensor
 
 from isvqa_hf import IsvqaForQuestionAnswering, hardware
-from isvqa_hf.modeling.backbones.base import Visuals
-from isvqa_hf.modeling.heads import answer_loss
+from isvqa_hf.modeling.inputs import Visuals
+from isvqa_hf.pretrained import DEFAULT_VLM
 
-VIEWS, REGIONS_PER_VIEW, TOKENS, QUESTIONS_PER_SET, ANSWERS = 6, 36, 14, 3.5, 650
+VIEWS, REGIONS_PER_VIEW, FEATURES, TOKENS, ANSWERS = 6, 36, 2048, 14, 650
+QUESTIONS_PER_SET = 3.5
+_ASKING = ("input_ids", "set_index")
 
 
-def make_batch(sets: int, config: LxmertConfig, device: torch.device) -> dict[str, Tensor]:
-    questions, regions = round(sets * QUESTIONS_PER_SET), VIEWS * REGIONS_PER_VIEW
+def make_batch(
+    sets: int, per_set: float, device: torch.device, shape: tuple[int, int]
+) -> dict[str, Tensor]:
+    """`shape` is the number and the width of an image's regions."""
+    questions, regions = round(sets * per_set), VIEWS * shape[0]
     batch = {
-        "input_ids": torch.randint(config.vocab_size, (questions, TOKENS)),
-        "region_features": torch.randn(sets, regions, config.visual_feat_dim),
+        "input_ids": torch.randint(1000, 30000, (questions, TOKENS)),
+        "set_index": torch.arange(questions) % sets,
+        "region_features": torch.randn(sets, regions, shape[1]),
         "region_boxes": torch.rand(sets, regions, 4),
         "region_mask": torch.ones(sets, regions, dtype=torch.bool),
-        "region_views": torch.arange(VIEWS).repeat_interleave(REGIONS_PER_VIEW).repeat(sets, 1),
+        "region_views": torch.arange(VIEWS).repeat_interleave(shape[0]).repeat(sets, 1),
         "view_counts": torch.full((sets,), VIEWS),
-        "set_index": torch.arange(questions) % sets,
     }
     return {name: tensor.to(device) for name, tensor in batch.items()}
 
 
-def stock_inputs(batch: dict[str, Tensor]) -> dict[str, Tensor]:
-    """One copy of its set per question, made before the clock starts."""
-    input_ids, *per_set, set_index = batch.values()
-    visuals = Visuals(*per_set)
-    return {
-        "input_ids": input_ids,
-        "visual_feats": visuals.features[set_index],
-        "visual_pos": visuals.strip_boxes()[set_index],
-    }
+def ours_from(stock: Any, **settings: Any) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        stock.save_pretrained(folder)
+        model: Any = IsvqaForQuestionAnswering.from_backbone(folder, **settings)
+        return model.to(stock.device)
 
 
-class Contestant:
-    def __init__(self, model: nn.Module, forward: Callable[[], Tensor], precision: str) -> None:
-        self.model, self.forward, self.precision = model, forward, precision
-        self.device = next(model.parameters()).device
-        self.optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6, fused=True)
-
-    def inference(self) -> Tensor:
-        self.model.eval()
-        with torch.inference_mode(), hardware.autocast(self.precision, self.device):
-            return self.forward()
-
-    def training(self) -> None:
-        self.model.train()
-        with hardware.autocast(self.precision, self.device):
-            logits = self.forward()
-        answer_loss(logits, torch.eye(*logits.shape, device=self.device)).backward()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-
-    def forward_flops(self) -> int:
-        # The counter misses the CPU's fused attention, but not the plain one.
-        plain = nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH)
-        with FlopCounterMode(display=False) as counter, plain:
-            self.forward()
-        return counter.get_total_flops()
+def whole(model: Any, batch: dict[str, Tensor]) -> Contestant:
+    return Contestant(model, lambda: model(**batch).logits)
 
 
-def seconds(work: Callable[[], object], device: torch.device) -> float:
-    start = time.perf_counter()
-    work()
-    if device.type != "cpu":
-        torch.accelerator.synchronize()
-    return time.perf_counter() - start
+def on_cached_sets(model: Any, batch: dict[str, Tensor], contest: Contest) -> Contestant:
+    regions = {name: tensor for name, tensor in batch.items() if name not in _ASKING}
+    encoded = contest.inference(Contestant(model, lambda: model.encode_sets(**regions)))()
+    return Contestant(
+        model, lambda: model.answer(encoded, batch["input_ids"], None, batch["set_index"])
+    )
+
+
+def stock_call(stock: Any, batch: dict[str, Tensor]) -> Contestant:
+    """With one copy of its set per question, made before the clock starts."""
+    input_ids, set_index, *per_set = batch.values()
+    visuals = Visuals(*per_set).per_question(set_index)
+    if isinstance(stock, hf.LxmertForQuestionAnswering):
+        inputs = input_ids, visuals.features, visuals.strip_boxes()
+        return Contestant(stock, lambda: stock(*inputs).question_answering_score)
+    masks = {"attention_mask": torch.ones_like(input_ids)}
+    return Contestant(
+        stock, lambda: stock(input_ids, **masks, visual_embeds=visuals.features).logits
+    )
+
+
+def heading(contest: Contest, title: str, stock: Contestant, ours: Contestant) -> None:
+    difference = (contest.inference(stock)() - contest.inference(ours)()).abs().max()
+    print(f"| **{title}**; largest difference {difference:.0e} | | | | | | |")
+
+
+def region_models(contest: Contest, args: argparse.Namespace, stock: Any, name: str) -> None:
+    exact = ours_from(stock.to(contest.device))
+    one_way = ours_from(stock, one_way=True) if name == "LXMERT" else None
+    if args.compile:
+        exact.compile(fullgraph=True)
+    for per_set in (QUESTIONS_PER_SET, 1):
+        batch = make_batch(args.sets, per_set, contest.device, (REGIONS_PER_VIEW, FEATURES))
+        field = {"transformers": stock_call(stock, batch), "exact": whole(exact, batch)}
+        heading(contest, f"{name}, {per_set} a set", *field.values())
+        cached = {}
+        if one_way and per_set > 1:
+            field["one-way"] = whole(one_way, batch)
+            cached["one-way, set cached"] = on_cached_sets(one_way, batch, contest)
+        contest.run("inference", field | cached, len(batch["input_ids"]))
+        contest.run("training", field, len(batch["input_ids"]))
+
+
+def lxmert(contest: Contest, args: argparse.Namespace) -> None:
+    stock = hf.LxmertForQuestionAnswering(hf.LxmertConfig(num_qa_labels=ANSWERS))
+    region_models(contest, args, stock, "LXMERT")
+
+
+def visualbert(contest: Contest, args: argparse.Namespace) -> None:
+    config = hf.VisualBertConfig(visual_embedding_dim=FEATURES, num_labels=ANSWERS)
+    region_models(contest, args, hf.VisualBertForQuestionAnswering(config), "VisualBERT")
+
+
+def vlm(contest: Contest, args: argparse.Namespace) -> None:
+    """The language model alone. Given pixels, transformers also runs the tower per question."""
+    stock: Any = hf.AutoModel.from_pretrained(args.vlm, dtype=torch.float32)
+    stock.to(contest.device)
+    del stock.vision_model, stock.connector
+    ours: Any = IsvqaForQuestionAnswering.from_backbone(args.vlm, lora_rank=0)
+    ours.to(contest.device).head = torch.nn.Identity()  # Both end in the last token's state.
+    config, shape = ours.config, (ours.config.tokens_per_image, ours.config.hidden_size)
+    batch = make_batch(max(args.sets // 2, 2), QUESTIONS_PER_SET, contest.device, shape)
+
+    image = [*config.before_image_ids, *[stock.image_token_id] * shape[0], *config.after_image_ids]
+    prefix = batch["input_ids"].new_tensor(config.opening_ids + VIEWS * image)
+    prompts = torch.cat([prefix.expand(len(batch["input_ids"]), -1), batch["input_ids"]], dim=1)
+    tokens = batch["region_features"][batch["set_index"]].view(-1, *shape)
+
+    def plain() -> Tensor:
+        return stock(prompts, image_hidden_states=tokens, use_cache=False).last_hidden_state[:, -1]
+
+    field = {"transformers": Contestant(stock, plain), "exact": whole(ours, batch)}
+    heading(contest, f"SmolVLM on stored image tokens, {QUESTIONS_PER_SET} a set", *field.values())
+    cached = {"exact, set cached": on_cached_sets(ours, batch, contest)}
+    contest.run("inference", field | cached, len(prompts))
+
+
+MODELS: dict[str, Callable[[Contest, argparse.Namespace], None]] = {
+    benchmark.__name__: benchmark for benchmark in (lxmert, visualbert, vlm)
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--sets", type=int, default=4, help="image sets per batch")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--precision", default="auto", choices=hardware.PRECISIONS)
+    parser.add_argument("--compile", action="store_true", help="the exact path, by torch.compile")
+    parser.add_argument("--vlm", default=DEFAULT_VLM)
     args = parser.parse_args()
     device = hardware.best_device()
-    precision = hardware.choose_precision(args.precision, device)
-
-    torch.manual_seed(0)
-    config = LxmertConfig(num_qa_labels=ANSWERS)
-    theirs: Any = LxmertForQuestionAnswering(config)
-    with tempfile.TemporaryDirectory() as folder:
-        theirs.save_pretrained(folder)
-        ours: nn.Module = IsvqaForQuestionAnswering.from_backbone(folder)
-    batch = make_batch(args.sets, config, device)
-    inputs, questions = stock_inputs(batch), len(batch["input_ids"])
-    pair = [
-        Contestant(theirs.to(device), lambda: theirs(**inputs).question_answering_score, precision),
-        Contestant(ours.to(device), lambda: ours(**batch).logits, precision),
-    ]
+    contest = Contest(device, hardware.choose_precision(args.precision, device), args.rounds)
 
     is_gpu = device.type == "cuda"
     name = torch.cuda.get_device_name() if is_gpu else torch.cpu.get_capabilities()["cpu_name"]
-    flops = [contestant.forward_flops() for contestant in pair]
-    difference = (pair[0].inference() - pair[1].inference()).abs().max()
-    print(f"{name}, {torch.get_num_threads()} threads, {precision}")
-    print(f"{questions} questions on {args.sets} sets; largest logit difference {difference:.1e}")
+    print(f"{name}, {torch.get_num_threads()} threads, {contest.precision}")
+    print(f"Matmul rate: {contest.matmul_rate / 1e9:.0f} GFLOP/s\n")
     print(
-        "GFLOP a question: stock {:.1f}, ours {:.1f}\n".format(
-            *(f / questions / 1e9 for f in flops)
-        )
+        "| | | questions/s | times stock (range) | GFLOP a question | of matmul rate | peak GB |\n"
+        "|---|---|---:|---:|---:|---:|---:|"
     )
-    print("| | stock, questions/s | ours | times stock (range) |")
-    print("|---|---:|---:|---:|")
-    for job in (Contestant.inference, Contestant.training):
-        rounds = [
-            [seconds(partial(job, contestant), device) for contestant in pair]
-            for _ in trange(args.rounds + 1, desc=job.__name__, leave=False)
-        ][1:]  # The first warms up.
-        stock_time, our_time = map(statistics.median, zip(*rounds, strict=True))
-        ratios = [stock / own for stock, own in rounds]
-        print(
-            f"| {job.__name__} | {questions / stock_time:.2f} | {questions / our_time:.2f} "
-            f"| {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) |"
-        )
+    for model in args.models:
+        torch.manual_seed(0)
+        MODELS[model](contest, args)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Sampler
 
 from isvqa_hf.records import RegionSet
+from isvqa_hf.vision.budget import within_budget
 from isvqa_hf.vision.store import RegionStore
 
 _BATCHES_SORTED_TOGETHER = 4
@@ -28,7 +29,7 @@ def pad_questions(input_ids: Sequence[Sequence[int]], pad_id: int) -> dict[str, 
 
 def pad_sets(sets: Sequence[RegionSet]) -> dict[str, Tensor]:
     return {
-        "region_features": _pad(torch.from_numpy(regions.features) for regions in sets).float(),
+        "region_features": _pad(torch.from_numpy(regions.features) for regions in sets),
         "region_boxes": _pad(torch.from_numpy(regions.boxes) for regions in sets),
         "region_mask": _pad(torch.ones(len(regions.views), dtype=torch.bool) for regions in sets),
         "region_views": _pad(torch.from_numpy(regions.views) for regions in sets),
@@ -47,11 +48,17 @@ class SetCollator:
     store: RegionStore
     pad_id: int
     answer_count: int
+    region_budget: int | None = None
+    best_first: bool = False
+
+    def read_set(self, keys: Sequence[str | None], detections: bool = False) -> RegionSet:
+        regions = self.store.read_set(keys, detections)
+        return within_budget(regions, self.region_budget, self.best_first)
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
         numbers: dict[tuple[str | None, ...], int] = {}
         set_index = [numbers.setdefault(tuple(row["photo_keys"]), len(numbers)) for row in rows]
-        sets = [self.store.read_set(keys) for keys in numbers]
+        sets = [self.read_set(keys) for keys in numbers]
         # Questions go first: the Trainer counts a batch's samples in its first tensor.
         batch = pad_questions([row["input_ids"] for row in rows], self.pad_id) | pad_sets(sets)
         batch["set_index"] = torch.tensor(set_index)
@@ -72,20 +79,26 @@ def rows_by_set(prepared: Dataset) -> dict[tuple[str | None, ...], list[int]]:
 
 def set_order(prepared: Dataset) -> list[int]:
     """Row numbers with each set's questions together: the order for evaluation and prediction."""
-    return [row for rows in rows_by_set(prepared).values() for row in rows]
+    by_size = sorted(rows_by_set(prepared).items(), key=lambda item: _image_count(item[0]))
+    return [row for _, rows in by_size for row in rows]
+
+
+def _image_count(keys: Sequence[str | None]) -> int:
+    return sum(key is not None for key in keys)
 
 
 class SetGroupedSampler(Sampler[int]):
     """A new order each epoch, in runs of up to `group_size` questions about one set.
 
     A run shares its set's encoding, and short runs keep a batch varied. Within every few batches
-    the runs are sorted by length, which leaves less padding.
+    the runs are sorted by set size and length, which leaves less padding.
     """
 
     def __init__(self, prepared: Dataset, group_size: int, batch_size: int, seed: int) -> None:
         self.sets = list(rows_by_set(prepared).values())
         self.group_size = group_size
         self.lengths = [len(ids) for ids in prepared["input_ids"][:]]
+        self.sizes = list(map(_image_count, prepared["photo_keys"][:]))
         self.window = max(_BATCHES_SORTED_TOGETHER * batch_size // group_size, 1)
         self.seed = seed
         self.epoch = 0
@@ -105,8 +118,8 @@ class SetGroupedSampler(Sampler[int]):
             runs += [shuffled[start : start + self.group_size] for start in starts]
         rng.shuffle(runs)
         for start in range(0, len(runs), self.window):
-            for run in sorted(runs[start : start + self.window], key=self._longest):
+            for run in sorted(runs[start : start + self.window], key=self._shape):
                 yield from run
 
-    def _longest(self, run: list[int]) -> int:
-        return max(self.lengths[row] for row in run)
+    def _shape(self, run: list[int]) -> tuple[int, int]:
+        return self.sizes[run[0]], max(self.lengths[row] for row in run)

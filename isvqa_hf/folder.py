@@ -7,7 +7,7 @@ from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import PathLike, read_json
 
 MODEL_TYPE = "isvqa"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"

@@ -11,16 +11,24 @@ from isvqa_hf.errors import IsvqaError
 logger = logging.getLogger(__name__)
 
 PRECISIONS = ("auto", "fp32", "bf16")
+INFERENCE_PRECISIONS = (*PRECISIONS, "int8")
 
 
 def best_device() -> torch.device:
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    """Under `accelerate launch`, this process's own GPU."""
+    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    if device.type == "cuda" and "LOCAL_RANK" in os.environ:
+        return torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    return device
 
 
 def choose_precision(precision: str, device: torch.device) -> str:
     """bf16 only where the hardware has it: emulated, it is several times slower than fp32."""
-    if precision not in PRECISIONS:
-        raise IsvqaError(f"There is no precision {precision!r}. Use: {', '.join(PRECISIONS)}.")
+    if precision not in INFERENCE_PRECISIONS:
+        choices = ", ".join(INFERENCE_PRECISIONS)
+        raise IsvqaError(f"There is no precision {precision!r}. Use: {choices}.")
+    if precision == "int8" and not (device.type == "cpu" and _cpu_has("avx2")):
+        raise IsvqaError("int8 is for x86 processors with AVX2. Use auto, or on one add --use_cpu.")
     if precision == "auto":
         precision = "bf16" if _has_native_bf16(device) else "fp32"
     logger.info("Computing in %s on %s.", precision, device.type)
@@ -30,8 +38,11 @@ def choose_precision(precision: str, device: torch.device) -> str:
 def _has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    features = torch.cpu.get_capabilities()
-    return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+    return device.type == "cpu" and _cpu_has("avx512_bf16", "amx_bf16")
+
+
+def _cpu_has(*features: str) -> bool:
+    return any(map(torch.cpu.get_capabilities().get, features))
 
 
 def autocast(precision: str, device: torch.device) -> torch.autocast:

@@ -18,11 +18,14 @@ from isvqa_hf.files import PathLike
 from isvqa_hf.folder import find_model_folder
 from isvqa_hf.metrics import credits
 from isvqa_hf.metrics.calibration import FEWEST_QUESTIONS, TEMPERATURES, Calibration
+from isvqa_hf.modeling.inputs import EncodedSets
+from isvqa_hf.modeling.int8 import in_int8
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
 from isvqa_hf.pretrained import load_whole_model
 from isvqa_hf.processing import IsvqaProcessor
 from isvqa_hf.records import AttendedRegion
-from isvqa_hf.vision.photos import Photo
+from isvqa_hf.set_cache import CACHE_BYTES, SetCache
+from isvqa_hf.vision.photos import Photo, fingerprint, photo_set
 from isvqa_hf.vision.store import RegionStore
 
 BATCH_SIZE = 64
@@ -39,6 +42,7 @@ class IsvqaPredictor:
 
     Args:
         max_error: Abstain below the confidence at which validation supports this share of errors.
+        cache_bytes: Memory for the encodings of the image sets that were asked about last.
     """
 
     def __init__(
@@ -48,6 +52,7 @@ class IsvqaPredictor:
         device: str | torch.device | None = None,
         precision: str = "auto",
         max_error: float | None = None,
+        cache_bytes: int = CACHE_BYTES,
     ) -> None:
         if processor.answers != model.config.answers:
             raise IsvqaError(
@@ -64,7 +69,10 @@ class IsvqaPredictor:
         self.device = hardware.best_device() if device is None else torch.device(device)
         self.precision = hardware.choose_precision(precision, self.device)
         self.model = model.to(self.device).eval()
+        if self.precision == "int8":
+            self.model = in_int8(self.model)
         self.processor = processor
+        self._cache = SetCache(self.model, cache_bytes)
         processor.extractor.to(self.device)
 
     @classmethod
@@ -74,11 +82,13 @@ class IsvqaPredictor:
         device: str | torch.device | None = None,
         precision: str = "auto",
         max_error: float | None = None,
+        cache_bytes: int = CACHE_BYTES,
         **hub_options: Any,
     ) -> Self:
         folder = find_model_folder(name_or_path, **hub_options)
         model = load_whole_model(IsvqaForQuestionAnswering, folder)
-        return cls(model, IsvqaProcessor.from_pretrained(folder), device, precision, max_error)
+        processor = IsvqaProcessor.from_pretrained(folder)
+        return cls(model, processor, device, precision, max_error, cache_bytes)
 
     @overload
     def __call__(  # type: ignore[overload-overlap]
@@ -103,10 +113,9 @@ class IsvqaPredictor:
         words = self.processor.encode_questions(
             [questions] if isinstance(questions, str) else questions
         )
-        regions = self.processor.encode_images(images)
         answers = []
         with hardware.autocast(self.precision, self.device):
-            encoded = self.model.encode_sets(**self._on_device(regions))
+            encoded = self._encoded(images)
             chunks = (tensor.split(BATCH_SIZE) for tensor in self._on_device(words).values())
             for input_ids, mask in zip(*chunks, strict=True):
                 logits = self.model.answer(encoded, input_ids, mask, input_ids.new_zeros(len(mask)))
@@ -181,6 +190,15 @@ class IsvqaPredictor:
         self.processor.calibration = Calibration.fit(torch.cat(confidences).numpy(), earned)
         return self.processor.calibration
 
+    def _encoded(self, images: Photo | Sequence[Photo | None]) -> EncodedSets:
+        def encode() -> EncodedSets:
+            return self.model.encode_sets(**self._on_device(self.processor.encode_images(images)))
+
+        if not self.processor.extractor.reads_photos:
+            return encode()
+        photos = (None if photo is None else fingerprint(photo) for photo in photo_set(images))
+        return self._cache.get((self.processor.region_budget, *photos), encode)
+
     def _batches(
         self, dataset: Dataset, region_store: PathLike | None, batch_size: int | None, task: str
     ) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
@@ -191,7 +209,10 @@ class IsvqaPredictor:
         )
         groups = list(BatchSampler(set_order(prepared), batch_size or BATCH_SIZE, drop_last=False))
         loader = DataLoader(
-            prepared, batch_sampler=groups, collate_fn=self.processor.collator(store)
+            prepared,
+            batch_sampler=groups,
+            collate_fn=self.processor.collator(store),
+            pin_memory=self.device.type == "cuda",
         )
         batches = tqdm(loader, desc=task, unit="batch", delay=1)
         return zip(groups, map(self._on_device, batches), strict=True)
@@ -201,7 +222,7 @@ class IsvqaPredictor:
             return self.model(**batch).logits
 
     def _on_device(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {name: tensor.to(self.device) for name, tensor in tensors.items()}
+        return {name: tensor.to(self.device, non_blocking=True) for name, tensor in tensors.items()}
 
     def _best(self, logits: Tensor, top_k: int) -> list[list[Answer]]:
         # A stable sort breaks ties as the trainer's argmax does.

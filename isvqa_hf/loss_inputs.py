@@ -24,7 +24,6 @@ from isvqa_hf.object_names import LabelMatcher
 from isvqa_hf.processing import IsvqaProcessor
 from isvqa_hf.records import Example
 from isvqa_hf.text import answer_key, asks_for_count, parse_count
-from isvqa_hf.vision.store import RegionStore
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +35,7 @@ _LEAST_PRIOR = 0.05  # Beside the commonest answer. Rarer ones would be overcorr
 class TrainingData:
     prepared: Dataset
     examples: list[Example]
-    store: RegionStore
+    collator: SetCollator
     processor: IsvqaProcessor
     config: IsvqaConfig
 
@@ -83,7 +82,7 @@ class ScrubMask(LossInput):
         self.places: list[list[int]] = [[] for _ in data.examples]
         sets = rows_by_set(data.prepared).items()
         for keys, rows in tqdm(sets, desc="Matching labels", unit="set", delay=1):
-            detections = data.store.read_set(keys, detections=True).detections
+            detections = data.collator.read_set(keys, detections=True).detections
             for row in rows:
                 example = data.examples[row]
                 # Taking the objects away leaves these answers true.
@@ -139,14 +138,14 @@ class RegionClasses(LossInput):
     """[sets, regions]: the number of each region's label or colour."""
 
     def __init__(self, attribute: str, setting: str, data: TrainingData) -> None:
-        self.attribute, self.store = attribute, data.store
+        self.attribute, self.collator = attribute, data.collator
         self.keys = data.prepared["photo_keys"][:]
         self.numbers = {name: number for number, name in enumerate(getattr(data.config, setting))}
 
     def __call__(self, rows: list[int], batch: Mapping[str, Tensor]) -> Tensor:
         classes = []
         for keys in dict.fromkeys(tuple(self.keys[row]) for row in rows):
-            detections = self.store.read_set(keys, detections=True).detections
+            detections = self.collator.read_set(keys, detections=True).detections
             names = (found and getattr(found, self.attribute) for found in detections)
             classes.append(torch.tensor([self.numbers.get(name, NO_CLASS) for name in names]))
         return pad_sequence(classes, batch_first=True, padding_value=NO_CLASS)
@@ -173,7 +172,7 @@ class LossCollator:
         config: IsvqaConfig,
         fields: Sequence[str],
     ) -> None:
-        data = TrainingData(prepared, to_examples(prepared), collator.store, processor, config)
+        data = TrainingData(prepared, to_examples(prepared), collator, processor, config)
         self.collator = collator
         self.inputs: dict[str, LossInput] = {name: LOSS_INPUTS[name](data) for name in fields}
         self.dataset = prepared.add_column(_ROW, list(range(len(prepared))))

@@ -1,19 +1,19 @@
 """From questions, answers and photos to what the model reads."""
 
 import logging
-import os
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from datasets import Dataset, List, Value
-from PIL import Image
 from torch import Tensor
 from transformers import BatchFeature, PreTrainedTokenizerBase
 
 from isvqa_hf import folder as layout
 from isvqa_hf.batching import SetCollator, pad_questions, pad_sets
+from isvqa_hf.chat import as_sentence
 from isvqa_hf.data.checks import photo_places
 from isvqa_hf.data.dataset import to_examples
 from isvqa_hf.errors import IsvqaError
@@ -21,11 +21,12 @@ from isvqa_hf.files import PathLike, read_json, write_json
 from isvqa_hf.metrics import AnswerPriors, answer_credit, rule_for
 from isvqa_hf.metrics.calibration import Calibration
 from isvqa_hf.pretrained import load_tokenizer
-from isvqa_hf.records import Example, RegionSet, check_image_set, check_question
-from isvqa_hf.text import answer_key, is_real_answer, plain_text
+from isvqa_hf.records import Example, RegionSet, check_question
+from isvqa_hf.text import answer_key, is_real_answer, question_text
+from isvqa_hf.vision.budget import within_budget
 from isvqa_hf.vision.extractors import BlankExtractor, RegionExtractor, load_extractor
 from isvqa_hf.vision.extractors.imported import NEEDS_ITS_STORE, ImportedFeatures
-from isvqa_hf.vision.photos import Photo, open_photo
+from isvqa_hf.vision.photos import Photo, open_photo, photo_set
 from isvqa_hf.vision.store import RegionStore
 
 logger = logging.getLogger(__name__)
@@ -41,6 +42,8 @@ class IsvqaProcessor:
     Args:
         max_question_tokens: Longer questions are cut, and counted in the log.
         append_mask_token: End each question in the mask token, which VisualBERT's head reads.
+        answer_cue: For a language model: what follows each question, in place of BERT's marks.
+        region_budget: The most regions that a set keeps.
     """
 
     model_input_names = ("input_ids",)  # What the Trainer's samplers measure lengths on.
@@ -53,6 +56,8 @@ class IsvqaProcessor:
         priors: AnswerPriors | None = None,
         max_question_tokens: int = MAX_QUESTION_TOKENS,
         append_mask_token: bool = False,
+        answer_cue: str | None = None,
+        region_budget: int | None = None,
     ) -> None:
         self.tokenizer = tokenizer
         self.extractor = extractor
@@ -61,6 +66,8 @@ class IsvqaProcessor:
         self.calibration: Calibration | None = None
         self.max_question_tokens = max_question_tokens
         self.append_mask_token = append_mask_token
+        self.answer_cue = answer_cue
+        self.region_budget = region_budget
         self._never_predicted = torch.tensor([not is_real_answer(answer) for answer in answers])
         self._answer_ids: dict[str, list[int]] = {}
         for index, answer in enumerate(answers):
@@ -91,24 +98,27 @@ class IsvqaProcessor:
             return pad_sets([self.extractor()])
         if isinstance(self.extractor, ImportedFeatures):
             raise IsvqaError(NEEDS_ITS_STORE)
-        photos = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else images
-        check_image_set(photos, "The image set")
-        regions = [None if photo is None else self.extractor(open_photo(photo)) for photo in photos]
-        return pad_sets([RegionSet.stitch(regions)])
+        side = self.extractor.needed_side
+        regions = [
+            None if photo is None else self.extractor(open_photo(photo, needed_side=side))
+            for photo in photo_set(images)
+        ]
+        return pad_sets([self.within_budget(RegionSet.stitch(regions))])
 
     @property
     def pad_token_id(self) -> int:
         return self.tokenizer.pad_token_id
 
     def tokenize(self, questions: Sequence[str]) -> list[list[int]]:
-        # One question mark always, so that typing it or not never changes an answer.
-        texts = [plain_text(question).strip().rstrip("? ") + "?" for question in questions]
+        spell = as_sentence if self.answer_cue else question_text
         words = self.tokenizer(
-            texts, add_special_tokens=False, split_special_tokens=True, verbose=False
+            list(map(spell, questions)),
+            add_special_tokens=False,
+            split_special_tokens=True,
+            verbose=False,
         )["input_ids"]
-        ending = [self.tokenizer.mask_token_id] if self.append_mask_token else []
-        ending.append(self.tokenizer.sep_token_id)
-        room = self.max_question_tokens - 1 - len(ending)
+        opening, ending = self._question_frame
+        room = max(self.max_question_tokens - len(opening) - len(ending), 1)
         if cut := sum(len(ids) > room for ids in words):
             logger.warning(
                 "%d of %d questions were cut to %d tokens.",
@@ -116,7 +126,18 @@ class IsvqaProcessor:
                 len(words),
                 self.max_question_tokens,
             )
-        return [[self.tokenizer.cls_token_id, *ids[:room], *ending] for ids in words]
+        return [[*opening, *ids[:room], *ending] for ids in words]
+
+    @cached_property
+    def _question_frame(self) -> tuple[list[int], list[int]]:
+        tokenizer = self.tokenizer
+        if self.answer_cue:
+            return [], tokenizer.encode(self.answer_cue, add_special_tokens=False)
+        mask = [tokenizer.mask_token_id] if self.append_mask_token else []
+        return [tokenizer.cls_token_id], [*mask, tokenizer.sep_token_id]
+
+    def within_budget(self, regions: RegionSet) -> RegionSet:
+        return within_budget(regions, self.region_budget, self.extractor.best_first)
 
     def soft_labels(self, example: Example, rule: str = "auto") -> dict[int, float]:
         """The credit that each vocabulary answer would earn, where it would earn any."""
@@ -149,7 +170,13 @@ class IsvqaProcessor:
         return dataset
 
     def collator(self, store: RegionStore) -> SetCollator:
-        return SetCollator(store, self.pad_token_id, len(self.answers))
+        return SetCollator(
+            store,
+            self.pad_token_id,
+            len(self.answers),
+            self.region_budget,
+            self.extractor.best_first,
+        )
 
     def save_pretrained(self, save_directory: PathLike) -> None:
         folder = Path(save_directory)
@@ -161,6 +188,8 @@ class IsvqaProcessor:
         settings = {
             "max_question_tokens": self.max_question_tokens,
             "append_mask_token": self.append_mask_token,
+            "answer_cue": self.answer_cue,
+            "region_budget": self.region_budget,
             "extractor": self.extractor.name,
             "extractor_settings": self.extractor.settings,
             "answers": self.answers,

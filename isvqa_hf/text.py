@@ -121,3 +121,8 @@ def parse_count(answer: str) -> int | None:
     if re.fullmatch(r"\d{1,9}|\d{1,3}(,\d{3}){1,2}", text):
         return int(text.replace(",", ""))
     return _SPELT_NUMBERS.get(" ".join(re.split(r"[\s_-]+", text.lower())))
+
+
+def question_text(question: str) -> str:
+    """With one question mark always, so that typing it or not never changes an answer."""
+    return plain_text(question).strip().rstrip("? ") + "?"

@@ -165,6 +165,50 @@ def tiny_bert(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_vlm(tmp_path_factory):
+    """Built as SmolVLM is, with four tokens a photo."""
+    import torch
+    import transformers as hf
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    marks = ["<pad>", "<unk>", "<start>", "<end_of_utterance>"]
+    marks += ["<image>", "<fake_token_around_image>", "<global-img>"]
+    words = "User Assistant Answer : ? . What color is the left right wall Red Green Blue".split()
+    vocabulary = {word: index for index, word in enumerate(marks + words)}
+    backend = Tokenizer(models.WordLevel(vocabulary, "<unk>"))
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.Whitespace(), decoders.WordPiece()
+    template = (
+        "<start>User:{% for part in messages[0].content %}{{ part.text or '<image>' }}{% endfor %}"
+        "<end_of_utterance>{% if add_generation_prompt %}Assistant:{% endif %}"
+    )
+    tokenizer = hf.TokenizersBackend(
+        tokenizer_object=backend,
+        pad_token="<pad>",
+        eos_token="<end_of_utterance>",
+        extra_special_tokens=marks[2:],
+        chat_template=template,
+    )
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
+    sizes |= {"num_hidden_layers": 2, "initializer_range": 0.3}
+    config = hf.Idefics3Config(
+        text_config=sizes
+        | {"model_type": "llama", "num_key_value_heads": 2, "vocab_size": len(vocabulary)}
+        | {"pad_token_id": 0, "eos_token_id": 3},
+        vision_config=sizes | {"image_size": 16, "patch_size": 4},
+        image_token_id=vocabulary["<image>"],
+        pad_token_id=0,
+    )
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("vlm")
+    hf.Idefics3ForConditionalGeneration(config).save_pretrained(folder)
+    side = {"longest_edge": 16}
+    images = hf.Idefics3ImageProcessorPil(do_image_splitting=False, size=side, max_image_size=side)
+    hf.Idefics3Processor(images, tokenizer, 4, chat_template=template).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def quick(rooms):
     """Flags for a run that takes a second."""
     return [

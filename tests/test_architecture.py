@@ -9,7 +9,8 @@ import isvqa_hf
 
 # A room imports only rooms before it.
 ROOMS = """errors limits text object_names records files folder provenance metrics data pretrained
-hardware vision checking analysis hub modeling batching processing loss_inputs generation inference
+chat hardware vision checking analysis hub modeling batching processing loss_inputs generation
+set_cache processes inference
 probing training demo auto __init__ cli __main__""".split()
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tiny import SEEING, SET_INPUTS, assert_close, batch, padded, tiny_config, tiny_model
+from tiny import SET_INPUTS, WITH_REGIONS, assert_close, batch, padded, tiny_config, tiny_model
 from torch.utils.flop_counter import FlopCounterMode
 
 from isvqa_hf import IsvqaError, IsvqaForQuestionAnswering, RegionSet
@@ -24,8 +24,9 @@ VARIANTS = {
     **{f"{name}-token": (name, {"pooling": "token"}) for name in ("lxmert", "visualbert")},
     **{
         f"{name}-counting": (name, {"count_aware": True, "count_across_views": True})
-        for name in SEEING
+        for name in WITH_REGIONS
     },
+    "lxmert-two-way": ("lxmert", {"one_way": False, "region_layers": 1}),
     "lxmert-counting-before": ("lxmert", {"count_aware": True, "count_aware_placement": "before"}),
     "counter-top-two": ("counter", {"max_count_regions": 2}),
 }
@@ -76,7 +77,8 @@ def test_sharing_a_set_equals_repeating_it_and_costs_less(model):
 def test_every_input_is_read(model, name):
     changed = batch() | {name: batch()[name].flip(1)}
     is_ignored = torch.allclose(model(**changed).logits, model(**batch()).logits, atol=1e-4)
-    assert is_ignored == (name != "input_ids" and not model.backbone.reads_images)
+    read = {"input_ids": True, "region_features": model.backbone.reads_images}
+    assert is_ignored != read.get(name, model.config.backbone in WITH_REGIONS)
 
 
 def test_every_parameter_gets_a_gradient(model):
@@ -104,7 +106,7 @@ def test_region_attention_sums_to_one_over_real_regions_at_any_padding(model):
         return model.region_attention(encoded, *asking)
 
     weights = attention(batch())
-    assert (weights is None) == (model.config.backbone == "hme" or not model.backbone.reads_images)
+    assert (weights is None) == (model.config.backbone not in {*WITH_REGIONS} - {"hme"})
     if weights is not None:
         assert_close(weights.sum(1), torch.ones(4))
         assert not weights[0, 3:].any()
@@ -124,7 +126,7 @@ def test_bf16_stays_close_and_answers_in_fp32(model):
     torch.testing.assert_close(logits, model(**batch()).logits, atol=0.1, rtol=0.05)
 
 
-@pytest.mark.parametrize("name", SEEING)
+@pytest.mark.parametrize("name", WITH_REGIONS)
 def test_count_aware_features_start_as_no_change(name):
     plain = tiny_model(name)
     counting = IsvqaForQuestionAnswering(tiny_config(name, count_aware=True)).eval()

@@ -9,7 +9,9 @@ import yaml
 from conftest import ROOT
 
 RECIPES = {
-    str(path.relative_to(ROOT / "recipes")): path for path in sorted(ROOT.glob("recipes/**/*.yaml"))
+    str(path.relative_to(ROOT / "recipes")): path
+    for path in sorted(ROOT.glob("recipes/**/*.yaml"))
+    if path.parent.name != "accelerate"
 }
 ASKED = {"how many walls are there?": "one two", "what color is the wall?": "red green"}
 SIZES = {"vocab_size": 16, "hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 32}
@@ -50,10 +52,14 @@ def stand_ins(tiny_bert, tmp_path_factory):
 
 
 @pytest.fixture
-def run_recipe(isvqa, data, stand_ins, tiny_bert, tiny_dino, tiny_detr, tmp_path, monkeypatch):
+def run_recipe(
+    isvqa, data, stand_ins, tiny_bert, tiny_dino, tiny_detr, tiny_vlm, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("isvqa_hf.vision.extractors.grid.DEFAULT_ENCODER", str(tiny_dino))
     monkeypatch.setattr("isvqa_hf.vision.extractors.detector.DEFAULT_DETECTOR", str(tiny_detr))
+
+    monkeypatch.setattr("isvqa_hf.training.assembly.DEFAULT_VLM", str(tiny_vlm))
 
     def run(name, output):
         text = RECIPES[name].read_text()
@@ -85,7 +91,7 @@ def test_recipe_trains_the_model_it_names(name, run_recipe):
     recipe, config = run_recipe(name, "model")
     for key in ("backbone", "losses", "count_aware", "score_fusion", "scrubbing_form"):
         assert key not in recipe or config[key] == recipe[key]
-    assert config["backbone"].split("_")[0] in name
+    assert config["backbone"].split("_")[0] in name.replace("best", "vlm")
 
 
 def test_the_docs_list_every_published_recipe():

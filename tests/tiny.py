@@ -7,11 +7,15 @@ from isvqa_hf.modeling.backbones import BACKBONES
 
 SET_INPUTS = ("region_features", "region_boxes", "region_mask", "region_views")
 SEEING = [name for name, backbone in BACKBONES.items() if backbone.reads_images]
+WITH_REGIONS = [name for name in SEEING if BACKBONES[name].reads_regions]
 
 
 def tiny_config(backbone, **settings):
     sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 24}
     sizes |= {"vocab_size": 20, "region_feature_size": 6, "count_hidden_size": 8}
+    if backbone == "vlm":
+        sizes |= {"hidden_size": 6, "num_attention_heads": 3, "num_key_value_heads": 1}
+        sizes |= {"opening_ids": [1, 2], "before_image_ids": [3], "after_image_ids": [4]}
     config = IsvqaConfig(backbone=backbone, **BACKBONES[backbone].preset | sizes | settings)
     config.set_answers("abcde")
     return config

@@ -4,6 +4,8 @@ import argparse
 import json
 from typing import TYPE_CHECKING, Any
 
+from isvqa_hf.errors import IsvqaError
+
 if TYPE_CHECKING:
     from isvqa_hf.data.reading import Reading
     from isvqa_hf.records import Example
@@ -29,7 +31,10 @@ def add_accuracy_rule(parser: argparse.ArgumentParser) -> None:
 
 
 def add_hardware(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--precision", default="auto", help="auto (default), fp32 or bf16")
+    parser.add_argument("--precision", default="auto", help="auto (default), fp32, bf16 or int8")
+    parser.add_argument(
+        "--region_budget", type=positive, metavar="K", help="keep only K regions of a set"
+    )
     parser.add_argument("--use_cpu", action="store_true", help="even where there is a GPU")
 
 
@@ -99,9 +104,16 @@ def load_predictor(args: argparse.Namespace, model: Any, max_error: float | None
 
     folder = find_model_folder(model)  # A wrong path need not wait for torch to load.
 
+    from isvqa_hf import hardware
     from isvqa_hf.inference import IsvqaPredictor
 
     hide_library_progress()
-    return IsvqaPredictor.from_pretrained(
+    hardware.set_cpu_threads(None)
+    predictor = IsvqaPredictor.from_pretrained(
         folder, "cpu" if args.use_cpu else None, args.precision, max_error
     )
+    if args.region_budget:
+        if not predictor.model.backbone.reads_regions:
+            raise IsvqaError(f"{model} takes its images whole. Leave out --region_budget.")
+        predictor.processor.region_budget = args.region_budget
+    return predictor

@@ -33,6 +33,7 @@ def run(args: argparse.Namespace) -> None:
     from isvqa_hf.data.annotations import open_table
     from isvqa_hf.data.dataset import to_dataset
     from isvqa_hf.data.splits import swap_image_sets
+    from isvqa_hf.processes import share_out
 
     outputs = {n: path for n in ("output", "table", "submission") if (path := getattr(args, n))}
     if not outputs:
@@ -47,12 +48,15 @@ def run(args: argparse.Namespace) -> None:
     if args.submission:
         predictions.check_submission(args.submission, examples)
 
-    found = options.load_predictor(args, args.model, args.max_error).predict(
-        to_dataset(swap_image_sets(examples) if args.swap_images else examples),
-        args.region_store,
-        args.per_device_eval_batch_size,
-        args.zero_features,
+    predictor = options.load_predictor(args, args.model, args.max_error)
+    how = args.region_store, args.per_device_eval_batch_size, args.zero_features
+    found = share_out(
+        swap_image_sets(examples) if args.swap_images else examples,
+        lambda part: predictor.predict(to_dataset(part), *how),
+        use_cpu=predictor.device.type == "cpu",
     )
+    if found is None:
+        return
     if args.output:
         predictions.write_predictions(args.output, found)
     if args.submission:

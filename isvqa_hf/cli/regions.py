@@ -48,6 +48,7 @@ def load_extractor(args: argparse.Namespace, default: str) -> "RegionExtractor":
     from isvqa_hf.vision.choice import choose_extractor
 
     options.hide_library_progress()
+    hardware.set_cpu_threads(None)
     if args.model and (args.extractor or args.image_encoder or args.detector):
         raise IsvqaError("--model brings its own extractor. Leave out the flags that choose one.")
     if args.model:

@@ -16,7 +16,8 @@ from isvqa_hf.modeling.backbones import backbone_class
 from isvqa_hf.modeling.backbones.base import RecurrentBackbone
 from isvqa_hf.modeling.original_lxmert import read_pth
 from isvqa_hf.modeling.tensor_names import our_name
-from isvqa_hf.pretrained import load_config, load_model
+from isvqa_hf.modeling.vlm_checkpoint import read_vlm
+from isvqa_hf.pretrained import VLM_TYPES, load_config, load_model
 
 CLASSIFIER = "head.classifier."
 WORDS = "backbone.embeddings.words.weight"
@@ -41,6 +42,7 @@ class Checkpoint:
     answers: list[str] | None = None  # None where the head does not say what its rows mean.
     ignored: list[str] = field(default_factory=list)  # Such as pre-training heads.
     fixed: Sequence[str] = _SHARED_SETTINGS[:4]  # The settings that its tensors' shapes decide.
+    token_vectors: Tensor | None = None  # A language model's, which can start an answer's row.
 
     @property
     def answer_count(self) -> int:
@@ -83,6 +85,8 @@ def read_checkpoint(
 def _load(model_class: Any, name: str) -> tuple[dict[str, Tensor], list[str]]:
     """The tensors that the checkpoint really holds, and the names of those that the class lacks."""
     model, info = load_model(model_class, name)
+    if getattr(model.config, "lora_layers", None):
+        model.merge_lora()
     weights = {k: v for k, v in model.state_dict().items() if k not in info["missing_keys"]}
     return weights, sorted(info["unexpected_keys"])
 
@@ -156,6 +160,8 @@ def _read_visualbert(name: str, config: PreTrainedConfig, backbone: str) -> Chec
 def _read_text_encoder(name: str, config: PreTrainedConfig, backbone: str) -> Checkpoint:
     if getattr(config, "embedding_size", config.hidden_size) != config.hidden_size:
         raise IsvqaError(f"{name} projects its embeddings. Use an encoder shaped like BERT.")
+    if not backbone_class(backbone).reads_regions:
+        raise IsvqaError(f"{name} is a text encoder. {backbone} needs an image-text model.")
     settings = {"backbone": backbone, **backbone_class(backbone).preset}
     if issubclass(backbone_class(backbone), RecurrentBackbone):
         table = _read_foreign(AutoModel, name, config).weights[WORDS]
@@ -169,9 +175,16 @@ def _read_text_encoder(name: str, config: PreTrainedConfig, backbone: str) -> Ch
     return checkpoint
 
 
+def _read_vlm(name: str, config: PreTrainedConfig, backbone: str) -> Checkpoint:
+    settings, weights, token_vectors = read_vlm(name, config)
+    settings = {"backbone": "vlm", "lora_rank": 16, **backbone_class("vlm").preset} | settings
+    return Checkpoint(name, settings, weights, token_vectors=token_vectors)
+
+
 def _read_ours(name: str, config: PreTrainedConfig, backbone: str) -> Checkpoint:
     weights, ignored = _load(AutoModel, name)
     settings = {key: getattr(config, key) for key in type(config).__annotations__}
+    settings["lora_layers"] = []
     settings |= {"objectives": [], "object_names": [], "color_names": []}  # Pre-training's alone.
     checkpoint = Checkpoint(name, settings, weights, ignored=ignored)
     if config.own_vocabulary:  # It grows with each new table of questions.
@@ -183,6 +196,7 @@ _READERS: dict[str, Callable[[str, PreTrainedConfig, str], Checkpoint]] = {
     "lxmert": _read_lxmert,
     "visual_bert": _read_visualbert,
     MODEL_TYPE: _read_ours,
+    **dict.fromkeys(VLM_TYPES, _read_vlm),
     **dict.fromkeys(
         ["bert", "distilbert", "electra", "roberta", "xlm-roberta"], _read_text_encoder
     ),

@@ -33,10 +33,14 @@ class IsvqaConfig(PreTrainedConfig):
         language_layers: Layers that see only words. For VisualBERT, all of its joint layers.
         region_layers: LXMERT layers that see only regions, and so run once per set.
         cross_layers: LXMERT layers in which words and regions read each other.
+        one_way: In those, only words read regions, so all work on regions is done once per set.
         pooling: `"token"` reads the one token that the original model reads, `"mean"` all words.
         answer_head: `"mlp"` is LXMERT's two-layer head, `"linear"` is VisualBERT's, and `"norm"`
             is a linear head after a layer norm.
         label_smoothing: Share of each target that is spread evenly over all answers.
+        tokens_per_image, opening_ids, before_image_ids, after_image_ids: The `vlm`'s prompt.
+        lora_rank: Of the adapters through which pretrained layers learn; 0 trains the layers.
+        lora_layers: Those that have an adapter now. A finished model's are merged into them.
         losses: Names in `LOSSES`.
         object_names, color_names: The classes that `masked_regions` tells apart.
     """
@@ -61,8 +65,19 @@ class IsvqaConfig(PreTrainedConfig):
     language_layers: int = 9
     region_layers: int = 5
     cross_layers: int = 5
+    one_way: bool = False
     pooling: str = "token"
     answer_head: str = "mlp"
+
+    num_key_value_heads: int | None = None
+    rope_theta: float = 10_000.0
+    tokens_per_image: int = 1
+    opening_ids: list[int] = field(default_factory=list)
+    before_image_ids: list[int] = field(default_factory=list)
+    after_image_ids: list[int] = field(default_factory=list)
+
+    lora_rank: int = 0
+    lora_layers: list[str] = field(default_factory=list)
 
     initializer_range: float = 0.02
     hidden_dropout_prob: float = 0.1
@@ -94,6 +109,7 @@ class IsvqaConfig(PreTrainedConfig):
 
     def __post_init__(self, **kwargs: Any) -> None:
         require_known_version(self.format_version, FORMAT_VERSION, "This model")
+        self.format_version = FORMAT_VERSION  # What an older folder lacks has its default.
         for name in ("losses", "objectives"):
             if isinstance(value := getattr(self, name), str):
                 raise IsvqaError(f"{name} is {value!r}. Give a list, such as [{value!r}].")

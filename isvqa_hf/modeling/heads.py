@@ -1,7 +1,7 @@
 """From the backbone's joint vector to answer logits, and the loss on them."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from torch.nn import functional
 
 from isvqa_hf.modeling.config import IsvqaConfig
@@ -36,7 +36,17 @@ def answer_targets(labels: Tensor) -> Tensor:
 
 def mean_over(values: Tensor, counted: Tensor) -> Tensor:
     """Zero where nothing counts, yet in the graph: processes wait for every gradient."""
-    return values.where(counted, 0.0).sum() / counted.sum().clamp(min=1)
+    return values.where(counted, 0.0).sum() / shared_count(counted.sum())
+
+
+def shared_count(count: Tensor) -> Tensor:
+    """In training, the processes' mean count. Their mean loss is then that of their joint batch."""
+    if not (
+        torch.is_grad_enabled() and distributed.is_available() and distributed.is_initialized()
+    ):
+        return count.clamp(min=1)
+    distributed.all_reduce(count)
+    return count.clamp(min=1) / distributed.get_world_size()
 
 
 def answer_loss(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:

@@ -34,3 +34,4 @@ class EncodedSets(NamedTuple):
     states: Tensor  # [sets, regions or images, width]
     mask: Tensor  # [sets, regions or images]
     visuals: Visuals  # What the states were made from.
+    memory: tuple[Tensor, ...] = ()  # [sets, ...]: keys and values, for each layer that reads them

@@ -9,6 +9,7 @@ from transformers.activations import ACT2FN
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from isvqa_hf.modeling.config import IsvqaConfig
+from isvqa_hf.modeling.packing import Packing
 
 
 def per_question(per_set: Tensor, set_index: Tensor | None) -> Tensor:
@@ -28,7 +29,8 @@ class Dropout(nn.Dropout):
     """
 
     def forward(self, input: Tensor) -> Tensor:
-        if not (self.training and input.is_cpu and 0 < self.p < 1):
+        is_slow = input.is_cpu and not torch.compiler.is_compiling()
+        if not (self.training and is_slow and 0 < self.p < 1):
             return super().forward(input)
         words = torch.empty((input.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
         draws = words.view(torch.int16)[: input.numel()].view(input.shape)
@@ -98,11 +100,25 @@ class Attention(nn.Module):
         context_index: Tensor | None = None,
     ) -> Tensor:
         """A side that comes with an index is per set: it is projected once, then handed out."""
+        memory = per_question(self.memory(context), context_index)
+        return self.read(states, memory, context_mask, states_index)
+
+    def memory(self, context: Tensor) -> Tensor:
+        """The keys and the values, side by side. They depend on no reader, and can be kept."""
+        if type(self.key) is type(self.value) is nn.Linear:  # Not adapted, and not quantized.
+            weight = torch.cat([self.key.weight, self.value.weight])
+            return functional.linear(context, weight, torch.cat([self.key.bias, self.value.bias]))
+        return torch.cat([self.key(context), self.value(context)], dim=-1)
+
+    def read(
+        self, states: Tensor, memory: Tensor, mask: Tensor, states_index: Tensor | None = None
+    ) -> Tensor:
+        keys, values = memory.chunk(2, dim=-1)
         read = functional.scaled_dot_product_attention(
             self._split_heads(per_question(self.query(states), states_index)),
-            self._split_heads(per_question(self.key(context), context_index)),
-            self._split_heads(per_question(self.value(context), context_index)),
-            attn_mask=context_mask[:, None, None, :],
+            self._split_heads(keys),
+            self._split_heads(values),
+            attn_mask=mask[:, None, None, :],
             dropout_p=self.attention_dropout if self.training else 0.0,
         )
         update = self.dropout(self.output(read.transpose(1, 2).flatten(2)))
@@ -144,7 +160,10 @@ class EncoderLayer(GradientCheckpointingLayer):
 
     def forward(self, states: Tensor, mask: Tensor, wanted: Tensor | None = None) -> Tensor:
         """`wanted`, a part of `states`, limits the work to the positions that are read later."""
-        return self.feed_forward(self.attention(states if wanted is None else wanted, states, mask))
+        if wanted is not None:
+            return self.feed_forward(self.attention(wanted, states, mask))
+        packing = Packing(mask)
+        return packing.unpack(self.feed_forward(packing.pack(self.attention(states, states, mask))))
 
 
 def encoder_layers(config: IsvqaConfig, count: int) -> nn.ModuleList:

@@ -12,6 +12,7 @@ from transformers.utils import ModelOutput
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import PathLike
+from isvqa_hf.modeling import lora
 from isvqa_hf.modeling.backbones import backbone_class
 from isvqa_hf.modeling.backbones.base import BackboneOutput
 from isvqa_hf.modeling.checkpoints import Checkpoint, read_checkpoint
@@ -59,6 +60,8 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
             self.count_aware = CountAwareFeatures(config, width or config.region_feature_size)
         self._add_training_heads()
         self.post_init()
+        if config.lora_layers:
+            lora.add_adapters(self, config.lora_rank, config.lora_layers, frozen=())
 
     def _add_training_heads(self) -> None:
         self.losses = nn.ModuleDict(
@@ -82,7 +85,7 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
         answer_list: Sequence[str] | None = None,
         **settings: Any,
     ) -> Self:
-        """Start from LXMERT, VisualBERT, a BERT-shaped text encoder or one of our own folders.
+        """Start from LXMERT, VisualBERT, SmolVLM, a BERT-shaped text encoder or our own folder.
 
         Args:
             name_or_path: A Hub name or a folder, in transformers' layout.
@@ -100,8 +103,24 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
         cls, checkpoint: Checkpoint, answers: Sequence[str] | None, settings: dict[str, Any]
     ) -> Self:
         model = cls(adapt_config(checkpoint, answers, settings))
-        model.loading_report = load_weights(model, checkpoint)
+        report = model.loading_report = load_weights(model, checkpoint)
+        if model.config.lora_rank:
+            model._adapt([name for name in report.loaded if name.startswith("backbone.")])
         return model.eval()
+
+    def _adapt(self, pretrained: list[str]) -> None:
+        self.config.lora_layers = lora.adaptable(self, pretrained)
+        if not self.config.lora_layers:
+            raise IsvqaError(
+                f"--lora_rank adapts pretrained transformer layers, and this {self.config.backbone}"
+                " has none. Leave it out."
+            )
+        lora.add_adapters(self, self.config.lora_rank, self.config.lora_layers, pretrained)
+
+    def merge_lora(self) -> None:
+        """Add the adapters into their layers: the same logits, at the plain model's speed."""
+        lora.merge_adapters(self, self.config.lora_layers)
+        self.config.lora_layers = []
 
     def forward(
         self,
@@ -251,7 +270,7 @@ class IsvqaForQuestionAnswering(PreTrainedModel):
         return terms
 
     def get_input_embeddings(self) -> nn.Embedding:
-        return self.backbone.embeddings.words
+        return self.backbone.words
 
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, OwnStart | nn.RNNBase | nn.RNNCellBase):
@@ -276,8 +295,14 @@ def _questions(
 def require_working_methods(config: IsvqaConfig) -> None:
     backbone = backbone_class(config.backbone)
     visual = [name for name in config.losses if loss_class(name).needs_images]
-    visual += [name for name in ("count_across_views", "count_aware") if getattr(config, name)]
-    if visual and not backbone.reads_images:
+    counting = [name for name in ("count_across_views", "count_aware") if getattr(config, name)]
+    by_region = [name for name in config.losses if loss_class(name).needs_regions] + counting
+    if by_region and not backbone.reads_regions:
+        raise IsvqaError(
+            f"{by_region[0]} works on regions, and {config.backbone} takes its images whole. "
+            "Leave it out, or choose another --backbone."
+        )
+    if (visual := visual + counting) and not backbone.reads_images:
         raise IsvqaError(
             f"{visual[0]} works on images, and {config.backbone} sees none. "
             "Leave it out, or choose another --backbone."

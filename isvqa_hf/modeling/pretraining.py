@@ -7,7 +7,7 @@ from torch.nn import functional
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.modeling.backbones.base import Backbone
 from isvqa_hf.modeling.config import IsvqaConfig
-from isvqa_hf.modeling.heads import mean_over
+from isvqa_hf.modeling.heads import mean_over, shared_count
 from isvqa_hf.modeling.inputs import Questions
 from isvqa_hf.modeling.layers import masked_mean
 from isvqa_hf.modeling.losses.base import LossContext
@@ -85,7 +85,7 @@ class Objectives(nn.Module):
             terms["matching"] = functional.binary_cross_entropy_with_logits(logits, matched.float())
         if "masked_words" in chosen:
             asked = hidden_words & matched.unsqueeze(1)
-            table = backbone.embeddings.words.weight
+            table = backbone.words.weight
             logits = self.word_head(words[asked]) @ table.T + self.word_bias.weight.T
             terms["masked_words"] = _class_loss(logits, context.questions.input_ids[asked])
         if "masked_regions" in chosen:
@@ -110,7 +110,7 @@ class Objectives(nn.Module):
         errors = functional.smooth_l1_loss(
             self.feature_head(states).float(), context.visuals.features[picks], reduction="none"
         )
-        return {"region_features": errors.sum() / max(errors.numel(), 1)} | {
+        return {"region_features": errors.mean(1).sum() / shared_count(asked.sum())} | {
             field: _class_loss(classifier(states), context.inputs[field][picks])
             for field, classifier in self.region_classifiers.items()
         }

@@ -12,6 +12,7 @@ from transformers import PreTrainedModel
 from isvqa_hf.errors import IsvqaError, did_you_mean
 from isvqa_hf.modeling.checkpoints import CLASSIFIER, WORDS, Checkpoint
 from isvqa_hf.modeling.config import IsvqaConfig
+from isvqa_hf.pretrained import load_tokenizer
 from isvqa_hf.text import answer_key
 
 logger = logging.getLogger(__name__)
@@ -83,6 +84,8 @@ def load_weights(model: PreTrainedModel, checkpoint: Checkpoint) -> LoadingRepor
         fitting |= classifier
     else:
         rows = {}
+    if checkpoint.token_vectors is not None:
+        fitting[f"{CLASSIFIER}weight"] = _spelt_rows(model.config.answers, checkpoint)
     model.load_state_dict(fitting, strict=False)
 
     report = LoadingReport(
@@ -106,6 +109,14 @@ def _answer_rows(answers: list[str], checkpoint: Checkpoint) -> dict[int, int]:
     by_key = {_loose_key(answer): row for row, answer in reversed(list(enumerate(old)))}
     found = (by_spelling.get(answer, by_key.get(_loose_key(answer))) for answer in answers)
     return {row: old_row for row, old_row in enumerate(found) if old_row is not None}
+
+
+def _spelt_rows(answers: list[str], checkpoint: Checkpoint) -> Tensor:
+    """Each answer's tokens, as the language model would say it after its prompt, averaged."""
+    texts = [" " + answer.replace("_", " ").capitalize() for answer in answers]
+    tokens = load_tokenizer(checkpoint.name)(texts, add_special_tokens=False)["input_ids"]
+    table: Any = checkpoint.token_vectors
+    return torch.stack([table[ids].mean(0) for ids in tokens])
 
 
 def _loose_key(answer: str) -> str:

@@ -57,7 +57,7 @@ class IsvqaTrainingArguments(TrainingArguments):
     accuracy_rule: str = flag("auto", "For targets and scores.", choices=ACCURACY_RULES)
     new_weights_lr_factor: float = flag(4.0, "How much faster new weights learn than loaded ones.")
     questions_per_set: int = flag(
-        None, "Questions about one set that are sampled together; 4 with region layers, else 1."
+        None, "Questions about one set that are sampled together; else the backbone's own."
     )
     weight_averaging: bool = flag(True, "Validate and keep a running average of the weights.")
     cpu_threads: int | None = flag(None, "Threads per process; else one per core.")
@@ -79,6 +79,10 @@ class IsvqaTrainingArguments(TrainingArguments):
     metric_for_best_model: str = flag("accuracy", "accuracy, lp_score or loss.")
     logging_steps: float = flag(100, "Steps between log lines.")
     logging_nan_inf_filter: bool = flag(False, "Hide non-finite losses from the log.")
+    dataloader_num_workers: int = flag(None, "Processes that make batches; 4 for a GPU, else none.")
+    ddp_find_unused_parameters: bool | None = flag(
+        False, "Not needed: every weight has a gradient."
+    )
     remove_unused_columns: bool = flag(False, "Must stay off: the collator reads other columns.")
 
     def __post_init__(self) -> None:
@@ -108,9 +112,7 @@ class IsvqaTrainingArguments(TrainingArguments):
         if self.learning_rate is None:
             self.learning_rate = backbone.default_learning_rate(config)
         if self.questions_per_set is None:
-            # Without region layers a set costs little, and varied batches are worth more.
-            has_region_layers = config.region_layers and "region_layers" in backbone.depth_settings
-            self.questions_per_set = 4 if has_region_layers else 1
+            self.questions_per_set = backbone.questions_per_set(config)
         if self.num_train_epochs is None:
             self.num_train_epochs = min(
                 max(math.ceil(_FEWEST_STEPS * self.step_size / questions), 8), 40
@@ -136,6 +138,8 @@ class IsvqaTrainingArguments(TrainingArguments):
             seed=0,
         )
         require_shares(self, "label_smoothing_factor")
+        if self.precision == "int8":
+            raise IsvqaError("int8 is for inference. Train with --precision auto.")
         if 0 in (self.max_steps, self.num_train_epochs):
             raise IsvqaError("Nothing would be trained. Raise --max_steps or --num_train_epochs.")
         if self.weight_averaging and (self.fsdp or self.deepspeed):
@@ -171,6 +175,11 @@ class IsvqaTrainingArguments(TrainingArguments):
     def _settle_hardware(self) -> None:
         device = torch.device("cpu") if self.use_cpu else hardware.best_device()
         self.use_cpu = device.type == "cpu"
+        self.dataloader_pin_memory &= device.type == "cuda"
+        if self.dataloader_num_workers is None:
+            self.dataloader_num_workers = 0 if self.use_cpu else min(4, os.cpu_count() or 1)
+        if self.accelerator_config is None:
+            self.accelerator_config = {"non_blocking": self.dataloader_pin_memory}
         launched_with = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
         if self.bf16 or self.fp16 or launched_with != "no":
             self.precision = "bf16" if self.bf16 or launched_with == "bf16" else "fp32"

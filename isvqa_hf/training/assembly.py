@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from transformers import PreTrainedTokenizerBase
 
+from isvqa_hf.chat import ANSWER_CUE
 from isvqa_hf.data.answers import choose_answers, read_answer_list
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.metrics import AnswerPriors
@@ -18,7 +19,7 @@ from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.losses.score_regularization import ScoreRegularization
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering, require_working_methods
 from isvqa_hf.modeling.pretraining import IsvqaForPreTraining
-from isvqa_hf.pretrained import load_config
+from isvqa_hf.pretrained import DEFAULT_VLM, VLM_TYPES, load_config
 from isvqa_hf.processing import MAX_QUESTION_TOKENS, IsvqaProcessor
 from isvqa_hf.records import Example
 from isvqa_hf.training import vocabulary
@@ -26,7 +27,7 @@ from isvqa_hf.training.arguments import DataArguments
 from isvqa_hf.training.model_arguments import ModelArguments, PretrainingArguments
 from isvqa_hf.vision.choice import choose_extractor, with_detector
 from isvqa_hf.vision.colors import COLOR_NAMES
-from isvqa_hf.vision.extractors import BlankExtractor, RegionExtractor
+from isvqa_hf.vision.extractors import BlankExtractor, ImageTokenExtractor, RegionExtractor
 
 logger = logging.getLogger(__name__)
 
@@ -40,13 +41,17 @@ class Assembly:
     def __init__(self, args: ModelArguments, data: DataArguments) -> None:
         self.args, self.data = args, data
         self.is_pretraining = isinstance(args, PretrainingArguments)
-        weights = args.model_name_or_path
+        weights = self.weights = args.model_name_or_path or (
+            DEFAULT_VLM if args.backbone == "vlm" else None
+        )
         config = load_config(weights) if weights and not Path(weights).is_file() else None
         self.starts_from_lxmert = bool(weights) and (
             config is None or config.model_type == "lxmert"
         )
         self.earlier = config if isinstance(config, IsvqaConfig) else None
-        self.backbone = args.backbone or (self.earlier.backbone if self.earlier else "lxmert")
+        own = "vlm" if config is not None and config.model_type in VLM_TYPES else "lxmert"
+        self.backbone = args.backbone or (self.earlier.backbone if self.earlier else own)
+        self.reads_regions = backbone_class(self.backbone).reads_regions
         self.reads_photos = backbone_class(self.backbone).reads_images
 
         self.settings = args.config_settings
@@ -58,6 +63,12 @@ class Assembly:
         }
         self.plan = IsvqaConfig(backbone=self.backbone, **methods)
         require_working_methods(self.plan)
+        by_region = ("extractor", "image_encoder", "detector", "region_budget")
+        if not self.reads_regions and (given := [n for n in by_region if getattr(args, n)]):
+            raise IsvqaError(
+                f"--{given[0]} is for regions, and {self.backbone} reads photos with its own "
+                "vision tower. Leave it out, or choose another --backbone."
+            )
         self._counts = self.plan.count_aware or backbone_class(self.backbone).counts
         for name in args.idle_settings(self.plan):
             logger.warning("--%s has no effect with this backbone and these methods.", name)
@@ -95,6 +106,8 @@ class Assembly:
             priors,
             max_question_tokens=min(limit, model.config.max_position_embeddings),
             append_mask_token=model.backbone.appends_mask_token,
+            answer_cue=None if self.reads_regions else ANSWER_CUE,
+            region_budget=args.region_budget or (earlier.region_budget if earlier else None),
         )
 
     def _model(
@@ -106,9 +119,7 @@ class Assembly:
     ) -> tuple[IsvqaForQuestionAnswering, PreTrainedTokenizerBase]:
         args = self.args
         model_class = IsvqaForPreTraining if self.is_pretraining else IsvqaForQuestionAnswering
-        source = args.model_name_or_path or (
-            args.text_encoder.lower() != "none" and args.text_encoder
-        )
+        source = self.weights or (args.text_encoder.lower() != "none" and args.text_encoder)
         checkpoint = None
         if source:
             old_answers = args.answer_list and read_answer_list(Path(args.answer_list))
@@ -124,6 +135,10 @@ class Assembly:
         settings["mask_token_id"] = tokenizer.mask_token_id
 
         if checkpoint is None:
+            if args.lora_rank:
+                raise IsvqaError(
+                    "--lora_rank adapts pretrained layers. Name some, or leave it out."
+                )
             return model_class(_scratch_config(self.backbone, answers, settings)), tokenizer
         return model_class.from_checkpoint(checkpoint, answers, settings), tokenizer
 
@@ -135,6 +150,8 @@ class Assembly:
             raise IsvqaError(f"{self.backbone} needs regions. Choose another --extractor.")
         if earlier and not (args.extractor or args.image_encoder or args.detector):
             extractor = earlier.extractor
+        elif not self.reads_regions:
+            extractor = ImageTokenExtractor.create(self.weights)
         else:
             extractor = choose_extractor(
                 args.extractor,

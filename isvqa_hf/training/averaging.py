@@ -53,8 +53,7 @@ class WeightAveraging(TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
         rate = max(2 / (state.global_step + 1), _SLOWEST_RATE)
-        for name, parameter in self._parameters.items():
-            self._aside[name].lerp_(parameter, rate)
+        torch._foreach_lerp_([*self._aside.values()], [*self._parameters.values()], rate)
         self._swap()
 
     def on_save(

@@ -54,12 +54,15 @@ class ModelArguments:
     image_encoder: str | None = flag(None, "The grid's DINOv2 model; else facebook/dinov2-small.")
     detector: str | None = flag(None, "The detector's DETR model; else facebook/detr-resnet-50.")
     max_question_tokens: int | None = flag(None, "Longer questions are cut; else 64.")
+    region_budget: int | None = flag(None, "Keep only this many regions of a set, the most useful.")
     train_word_embeddings: bool = flag(False, "Also train a pretrained word table.")
 
     hidden_size: int | None = flag(None, "Width; for a transformer, with --text_encoder none.")
     language_layers: int | None = flag(None, "Layers over words; for VisualBERT, all layers.")
     region_layers: int | None = flag(None, "LXMERT's layers over regions.")
     cross_layers: int | None = flag(None, "LXMERT's layers over both.")
+    one_way: bool = flag(None, "Regions never read words there; else on, but for LXMERT's weights.")
+    lora_rank: int | None = flag(None, "Train adapters of this rank; else 16 for vlm. 0 is none.")
     hidden_dropout_prob: float | None = flag(None, "Dropout within the layers.")
     answer_dropout_prob: float | None = flag(None, "Dropout before the answer head's last layer.")
 
@@ -86,6 +89,8 @@ class ModelArguments:
         require_at_least(
             self,
             max_question_tokens=4,
+            region_budget=1,
+            lora_rank=0,
             hidden_size=2,
             language_layers=1,
             region_layers=0,
@@ -118,7 +123,7 @@ class ModelArguments:
         """Those of `config_settings` that nothing in this model reads."""
         backbone = BACKBONES[config.backbone]
         idle = {name for name, method in _METHOD_OF.items() if method not in config.losses}
-        idle |= {"language_layers", "region_layers", "cross_layers"} - {*backbone.depth_settings}
+        idle |= {*BACKBONES["lxmert"].depth_settings} - {*backbone.depth_settings}
         if not config.count_aware:
             idle |= {"count_aware_placement", "count_hidden_size"}
             idle |= set() if backbone.counts else {"max_count_regions", "counting_weight"}

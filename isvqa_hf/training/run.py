@@ -6,6 +6,7 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
+import torch
 from datasets import Dataset
 from transformers import set_seed
 
@@ -26,6 +27,7 @@ from isvqa_hf.provenance import SeenPhotos, photo_marks
 from isvqa_hf.records import Example
 from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
 from isvqa_hf.training.assembly import Assembly
+from isvqa_hf.training.head_start import level_answers
 from isvqa_hf.training.model_arguments import ModelArguments
 from isvqa_hf.training.trainer import IsvqaTrainer
 from isvqa_hf.vision.store import RegionStore
@@ -49,14 +51,17 @@ def finetune(
     set_seed(args.seed)
     model, processor = assembly.build(training)
     processor.extractor.to(args.device)
-    with args.main_process_first():
-        store = RegionStore.for_extractor(processor.extractor, data.region_store)
+    store = RegionStore.for_extractor(processor.extractor, data.region_store)
 
-        def prepare(examples: list[Example]) -> Dataset:
-            return processor.prepare(to_dataset(examples), store, args.accuracy_rule)
+    def prepare(examples: list[Example]) -> Dataset:
+        # Every process comes here at once, and the store shares the photos out between them.
+        return processor.prepare(to_dataset(examples), store, args.accuracy_rule)
 
-        train_dataset = prepare(training)
-        eval_dataset = prepare(validation) if validation else None
+    train_dataset = prepare(training)
+    eval_dataset = prepare(validation) if validation else None
+    processor.extractor.to(torch.device("cpu"))  # Training has better use for a GPU's memory.
+    if not (assembly.reads_regions or assembly.earlier):
+        level_answers(model.to(args.device), train_dataset, processor.collator(store))
     logger.info(
         "Training on %s questions with %s answers; validating on %s.",
         *(f"{len(items):,}" for items in (training, processor.answers, validation)),
@@ -73,6 +78,7 @@ def finetune(
     summary = None
     with redirect_stdout(sys.stderr):  # The Trainer prints its log, and that is progress.
         trainer.train(args.resume_from_checkpoint)
+        model.merge_lora()
         trainer.save_model()
         if eval_dataset is not None:
             can_swap = len({example.images for example in validation}) > 1

@@ -106,6 +106,9 @@ class IsvqaTrainer(Trainer):
                 self._term_sums[name] = term.detach() + self._term_sums.get(name, 0)
         return (loss, output) if return_outputs else loss
 
+    def floating_point_ops(self, inputs: dict[str, Any]) -> int:
+        return 0  # The stock estimate knows nothing of regions, and walks the model at each step.
+
     def train(self, *args: Any, **kwargs: Any) -> Any:
         self.processing_class.calibration = None  # It was fitted to the weights as they were.
         return super().train(*args, **kwargs)
@@ -139,11 +142,11 @@ class IsvqaTrainer(Trainer):
         if self.optimizer is not None:
             return self.optimizer
         report = self.model.loading_report
-        new = set(report.new if report and report.learnt_beyond_words else ())
+        loaded = set(report.loaded) if report and report.learnt_beyond_words else None
         groups = defaultdict(list)
         for name, parameter in self.model.named_parameters():
             if parameter.requires_grad:
-                factor = self.args.new_weights_lr_factor if name in new else 1.0
+                factor = self.args.new_weights_lr_factor if loaded and name not in loaded else 1.0
                 decay = self.args.weight_decay if parameter.ndim > 1 else 0.0
                 groups[self.args.learning_rate * factor, decay].append(parameter)
         optimizer_class, options = self.optimizer_cls_and_kwargs or (

@@ -19,6 +19,7 @@ from isvqa_hf.data.problems import Problems
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import PathLike
 from isvqa_hf.limits import MAX_PHOTO_PIXELS
+from isvqa_hf.records import check_image_set
 
 Photo: TypeAlias = PathLike | bytes | Image.Image
 
@@ -26,6 +27,24 @@ Photo: TypeAlias = PathLike | bytes | Image.Image
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _HEADROOM = 2  # So that the extractor's own, finer filter still decides the pixels.
 _PHOTOS_PER_BATCH, _DECODERS = 16, 8
+
+
+def photo_set(images: Photo | Sequence[Photo | None]) -> Sequence[Photo | None]:
+    """One photo is a set of one."""
+    photos = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else images
+    check_image_set(photos, "The image set")
+    return photos
+
+
+def fingerprint(photo: Photo) -> bytes:
+    """Equal only for photos that open alike. A file is read, and not decoded."""
+    if isinstance(photo, bytes):
+        return hashlib.sha256(photo).digest()
+    if isinstance(photo, Image.Image):
+        upright = open_photo(photo)
+        return hashlib.sha256(b"%d %d " % upright.size + upright.tobytes()).digest()
+    with _opened(photo, None), open(photo, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def open_photo(

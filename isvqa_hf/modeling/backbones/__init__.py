@@ -9,6 +9,7 @@ from isvqa_hf.modeling.backbones.question_only import QuestionBertBackbone, Ques
 from isvqa_hf.modeling.backbones.strong import StrongBackbone
 from isvqa_hf.modeling.backbones.updown import UpDownBackbone
 from isvqa_hf.modeling.backbones.visualbert import VisualBertBackbone
+from isvqa_hf.modeling.backbones.vlm import VlmBackbone
 
 BACKBONES: dict[str, type[Backbone]] = {
     "lxmert": LxmertBackbone,
@@ -19,6 +20,7 @@ BACKBONES: dict[str, type[Backbone]] = {
     "hme": HmeBackbone,
     "question_lstm": QuestionLstmBackbone,
     "question_bert": QuestionBertBackbone,
+    "vlm": VlmBackbone,
 }
 
 

@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 from torch import Tensor, nn
 
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
-from isvqa_hf.modeling.layers import WordEmbeddings
 from isvqa_hf.modeling.recurrent import RegionVectors, WordVectors, all_states, last_state
 
 # What the small transformers share.
@@ -35,16 +34,19 @@ class Backbone(nn.Module, ABC):
     """`IsvqaConfig` settings that train on a laptop, for when there are no pretrained weights."""
 
     depth_settings: ClassVar[tuple[str, ...]] = ()
-    """The `..._layers` settings that it reads."""
+    """The settings of its layers that it reads."""
 
     appends_mask_token: ClassVar[bool] = False
     """Whether questions must end in the tokenizer's mask token."""
 
     reads_images: ClassVar[bool] = True
+    reads_regions: ClassVar[bool] = True
+    """False where it takes an image whole, as tokens that cannot be counted, hidden or dropped."""
+
     counts: ClassVar[bool] = False
     """Whether it has a counting module of its own."""
 
-    embeddings: WordEmbeddings | WordVectors
+    embeddings: nn.Module  # With the word table as its `words`.
 
     def __init__(self, config: IsvqaConfig) -> None:
         super().__init__()
@@ -55,6 +57,15 @@ class Backbone(nn.Module, ABC):
     @staticmethod
     def default_learning_rate(config: IsvqaConfig) -> float:
         return 1e-4 * (384 / config.hidden_size)
+
+    @staticmethod
+    def questions_per_set(config: IsvqaConfig) -> int:
+        """How many to sample together. Where a set costs little, varied batches are worth more."""
+        return 1
+
+    @property
+    def words(self) -> nn.Embedding:
+        return cast(nn.Embedding, self.embeddings.words)
 
     def encode_sets(self, visuals: Visuals) -> EncodedSets:
         """Do all the work that needs no question."""

@@ -1,6 +1,7 @@
 """LXMERT (Tan and Bansal, 2019) over the stitched regions of an image set."""
 
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any
 
 from torch import Tensor, nn
@@ -43,7 +44,7 @@ class CrossLayer(nn.Module):
         super().__init__()
         self.cross_attention = Attention(config)
         self.words = EncoderLayer(config)
-        has_regions = not is_last or "masked_regions" in config.objectives
+        has_regions = "masked_regions" in config.objectives if is_last else not config.one_way
         self.regions = EncoderLayer(config) if has_regions else None
         self.is_last = is_last
         self.first_word_only = is_last and config.pooling == "token"
@@ -54,10 +55,13 @@ class CrossLayer(nn.Module):
         word_mask: Tensor,
         regions: Tensor,
         region_mask: Tensor,
+        memory: Tensor | None,
         set_index: Tensor | None,
         all_tokens: bool,
     ) -> tuple[Tensor, Tensor]:
-        seeing = self.cross_attention(words, regions, region_mask, context_index=set_index)
+        """`memory` is that of `regions`, where it was made with the set."""
+        memory = self.cross_attention.memory(regions) if memory is None else memory
+        seeing = self.cross_attention.read(words, per_question(memory, set_index), region_mask)
         if self.regions is not None and (all_tokens or not self.is_last):
             hearing = self.cross_attention(regions, words, word_mask, states_index=set_index)
             regions = self.regions(hearing, region_mask)
@@ -66,8 +70,8 @@ class CrossLayer(nn.Module):
 
 
 class LxmertBackbone(Backbone):
-    preset = SMALL_TRANSFORMER | {"language_layers": 3, "cross_layers": 2}
-    depth_settings = ("language_layers", "region_layers", "cross_layers")
+    preset = SMALL_TRANSFORMER | {"language_layers": 3, "cross_layers": 2, "one_way": True}
+    depth_settings = ("language_layers", "region_layers", "cross_layers", "one_way")
 
     def __init__(self, config: IsvqaConfig) -> None:
         super().__init__(config)
@@ -79,13 +83,23 @@ class LxmertBackbone(Backbone):
             CrossLayer(config, is_last=number == config.cross_layers - 1)
             for number in range(config.cross_layers)
         )
+        self.one_way = config.one_way
+        # Count-aware features change the regions for each question, and so their memory.
+        self.keeps_memory = not (config.count_aware and config.count_aware_placement == "after")
         self.pooler = nn.Linear(self.width, self.width) if config.pooling == "token" else None
+
+    @staticmethod
+    def questions_per_set(config: IsvqaConfig) -> int:
+        return 4 if config.region_layers else 1
 
     def encode_sets(self, visuals: Visuals) -> EncodedSets:
         regions = self.region_embeddings(visuals)
         for layer in self.region_layers:
             regions = layer(regions, visuals.mask)
-        return EncodedSets(regions, visuals.mask, visuals)
+        # Until they have read a question, the regions are the same for all.
+        readers: Any = list(self.cross_layers)[: None if self.one_way else 1]
+        memory = tuple(r.cross_attention.memory(regions) for r in readers if self.keeps_memory)
+        return EncodedSets(regions, visuals.mask, visuals, memory)
 
     def forward(
         self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
@@ -121,10 +135,13 @@ class LxmertBackbone(Backbone):
     ) -> tuple[Tensor, Tensor, Callable[[], Tensor]]:
         """The words, the regions, and the way to how the last layer's words read the regions."""
         regions, region_mask = encoded.states, per_question(encoded.mask, set_index)
-        for layer in self.cross_layers:
+        for layer, memory in zip_longest(self.cross_layers, encoded.memory):
             last: tuple[Any, ...] = layer.cross_attention, words, regions, set_index
-            words, regions = layer(words, word_mask, regions, region_mask, set_index, all_tokens)
-            set_index = None  # Regions that have read a question belong to it.
+            words, regions = layer(
+                words, word_mask, regions, region_mask, memory, set_index, all_tokens
+            )
+            if not self.one_way:
+                set_index = None  # Regions that have read a question belong to it.
 
         def attention() -> Tensor:
             layer, words, regions, index = last

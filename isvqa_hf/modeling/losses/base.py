@@ -44,6 +44,7 @@ class AuxiliaryLoss(nn.Module, ABC):
     """What it needs in a batch, beyond the model's own inputs."""
 
     needs_images: ClassVar[bool] = False
+    needs_regions: ClassVar[bool] = False
     replaces_answer_loss: ClassVar[bool] = False
 
     def __init__(self, config: IsvqaConfig, backbone: Backbone) -> None:

@@ -5,7 +5,7 @@ import math
 from torch import Tensor
 from torch.nn import functional
 
-from isvqa_hf.modeling.heads import answer_targets
+from isvqa_hf.modeling.heads import answer_targets, shared_count
 from isvqa_hf.modeling.inputs import Questions
 from isvqa_hf.modeling.losses.base import AuxiliaryLoss, LossContext
 
@@ -20,12 +20,13 @@ def scrubbed_losses(logits: Tensor, labels: Tensor, form: str) -> Tensor:
 
 class Scrubbing(AuxiliaryLoss):
     batch_fields = ("scrub_mask",)
-    needs_images = True
+    needs_images = needs_regions = True
 
     def forward(self, context: LossContext) -> dict[str, Tensor]:
         real = context.visuals.mask[context.set_index]
         scrubbed = context.inputs["scrub_mask"].bool() & real
-        [rows] = (scrubbed.any(1) & context.answerable).nonzero(as_tuple=True)
+        counted = scrubbed.any(1) & context.answerable
+        [rows], count = counted.nonzero(as_tuple=True), shared_count(counted.sum())
         if not len(rows):
             return {"scrubbing": context.logits[rows].sum()}
         visuals = context.visuals.per_question(context.set_index[rows])
@@ -33,4 +34,4 @@ class Scrubbing(AuxiliaryLoss):
         questions = Questions(*(part[rows] for part in context.questions))
         logits = context.head(context.rerun(visuals._replace(features=features), None, questions))
         losses = scrubbed_losses(logits.float(), context.labels[rows], self.config.scrubbing_form)
-        return {"scrubbing": self.config.scrubbing_weight * losses.mean()}
+        return {"scrubbing": self.config.scrubbing_weight * losses.sum() / count}

@@ -17,6 +17,9 @@ class RegionExtractor(ABC):
     name: ClassVar[str]
     reads_photos: ClassVar[bool] = True
     has_boxes: bool = True
+    best_first: ClassVar[bool] = True
+    """Whether a photo's regions come in falling order of worth, such as confidence or size."""
+
     feature_size: int
     needed_side: int | None = None
     """The most pixels that it reads along a photo's shorter side; None for all of them."""

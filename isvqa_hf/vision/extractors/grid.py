@@ -31,6 +31,7 @@ class GridExtractor(NetworkExtractor):
     """
 
     name = "grid"
+    best_first = False
 
     def __init__(
         self, encoder: PreTrainedModel, cells: int = 48, patches_per_side: int = 3

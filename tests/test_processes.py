@@ -1,0 +1,108 @@
+"""Two CPU processes under `accelerate launch` do what one does."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+import torch
+from accelerate.commands.config.config_args import load_config_from_file
+from conftest import ROOT
+from safetensors import safe_open
+from safetensors.torch import load_file
+
+# Runs the commands in its first argument, and notes each file that this process puts in place.
+SCRIPT = """
+import json, os, sys
+from isvqa_hf.cli import main
+
+def note(event, arguments):
+    is_write = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+    if is_write or event == "os.rename":
+        written.add(os.path.abspath(str(arguments[0 if is_write else 1])))
+
+written = set()
+sys.addaudithook(note)
+assert not any(map(main, json.loads(sys.argv[1])))
+print(*written, sep="\\n", file=open("written-" + os.environ["RANK"], "w"))
+"""
+# Some questions have an answer outside the vocabulary, and some a count: the processes differ.
+FLAGS = """--extractor proposals --text_encoder none --hidden_size 32 --language_layers 1
+--max_answers 6 --losses count_regression scrubbing --hidden_dropout_prob 0 --answer_dropout_prob 0
+--optim sgd --learning_rate 0.05 --max_steps 4 --save_steps 2 --per_device_eval_batch_size 4
+--precision fp32 --use_cpu""".split()
+
+
+def commands(scenes, folder, batch_size):
+    test, store = folder / "test.csv", ["--region_store", folder / "store"]
+    test.write_text("".join(scenes.with_name("test.csv").read_text().splitlines(True)[:46]))
+    data = ["--image_root", scenes.parent, *store]
+    lines = [
+        ["extract", "--data", scenes, "--extractor", "proposals", *store],
+        [
+            *("train", *FLAGS, "--train_file", scenes, "--validation_file", test, *data),
+            *("--output_dir", folder / "model", "--per_device_train_batch_size", batch_size),
+        ],
+        ["predict", folder / "model", "--data", test, *data, "--output", folder / "answers.json"],
+    ]
+    return [list(map(str, line)) for line in lines]
+
+
+@pytest.fixture(scope="module")
+def runs(isvqa, scenes, tmp_path_factory):
+    one, two = (tmp_path_factory.mktemp(name) for name in ("one", "two"))
+    for line in commands(scenes, one, 16):
+        assert isvqa(*line).code == 0
+    (two / "script.py").write_text(SCRIPT)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    launch = [sys.executable, "-m", "accelerate.commands.launch", "--main_process_port", port]
+    launch += ["--config_file", ROOT / "recipes" / "accelerate" / "gpus.yaml"]
+    done = subprocess.run(
+        [*launch, "script.py", json.dumps(commands(scenes, two, 8))],
+        cwd=two,
+        env=os.environ | {"ACCELERATE_USE_CPU": "1", "CUDA_VISIBLE_DEVICES": ""},
+        capture_output=True,
+        text=True,
+        timeout=400,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    return one, two
+
+
+def test_the_update_is_that_of_one_process_with_the_joint_batch(runs):
+    one, two = (load_file(folder / "model" / "model.safetensors") for folder in runs)
+    torch.testing.assert_close(two, one, atol=1e-5, rtol=0)
+
+
+def test_every_question_is_scored_and_answered_once(runs):
+    one, two = (json.loads((run / "model" / "results.json").read_text()) for run in runs)
+    assert two["validation"] == one["validation"]
+    assert two["validation"]["count"] == 45  # No multiple of the batch.
+    one, two = (json.loads((run / "answers.json").read_text()) for run in runs)
+    assert two == [found | {"score": pytest.approx(found["score"], abs=1e-4)} for found in one]
+
+
+def test_each_photo_is_extracted_once(runs):
+    shards = (runs[1] / "store").glob("*.safetensors")
+    stored = Counter(name for shard in shards for name in [*safe_open(shard, "numpy").keys()])
+    assert set(stored.values()) == {1}
+
+
+def test_each_file_has_one_writer(runs):
+    first, second = (
+        {path for path in (runs[1] / f"written-{rank}").read_text().split() if ".lock" not in path}
+        for rank in (0, 1)
+    )
+    assert any(path.endswith("answers.json") for path in first)
+    assert any(path.endswith("rng_state_1.pth") for path in second)
+    assert not [path for path in first & second if path.startswith(str(runs[1]))]
+
+
+def test_accelerate_reads_the_config_for_several_machines():
+    config = load_config_from_file(str(ROOT / "recipes" / "accelerate" / "machines.yaml"))
+    assert (config.distributed_type, config.num_machines) == ("MULTI_GPU", 2)
