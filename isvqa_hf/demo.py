@@ -51,7 +51,7 @@ def run_demo(folder: Path, seed: int = 0, train_scenes: int | None = None) -> De
     finetune(*arguments)
 
     test = read_examples(test_table)
-    evidence = Probe(IsvqaPredictor.from_pretrained(folder)).fully("the demo's model", test, folder)
+    evidence = Probe(IsvqaPredictor.from_pretrained(folder)).fully("the demo's model", test)
     asked = Questionnaire(test, evidence.priors)
     findings = analyze(asked, evidence)
     write_report(folder / _REPORT, findings, report_cards(asked, evidence), "synthetic scenes")

@@ -1,5 +1,6 @@
 """The layout of a model folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from isvqa_hf.files import PathLike, read_json
 
 MODEL_TYPE = "isvqa"
 FORMAT_VERSION = 2
+VLM_TYPES = ("idefics3", "smolvlm")  # The published models that can be tuned, or asked as they are.
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -18,6 +20,8 @@ RESULTS_FILE = "results.json"
 CALIBRATION_FILE = "calibration.json"
 SEEN_FILE = "seen_photos.json"
 CARD_FILE = "README.md"
+TEMPLATE_FILE = "chat_template.jinja"
+UNFINISHED_FILE = ".unfinished"  # There from a run's first step until its model is whole.
 
 NEEDED_TO_ANSWER = (
     CONFIG_FILE,
@@ -34,7 +38,22 @@ WRITTEN_BY_TRAINING = (
     CALIBRATION_FILE,
     SEEN_FILE,
     CARD_FILE,
+    TEMPLATE_FILE,
     "checkpoint-*",
+)
+# All that is ever uploaded or downloaded. The photos' hashes would show who was trained on.
+PUBLISHED = (
+    *NEEDED_TO_ANSWER,
+    TEMPLATE_FILE,
+    PRIORS_FILE,
+    RESULTS_FILE,
+    CALIBRATION_FILE,
+    CARD_FILE,
+    *(
+        f"{EXTRACTOR_FOLDER}/{part}{file}"
+        for part in ("", "grid/", "detector/")
+        for file in (CONFIG_FILE, WEIGHTS_FILE)
+    ),
 )
 
 
@@ -48,12 +67,11 @@ def require_known_version(version: object, newest: int, what: str) -> None:
 
 def find_model_folder(name: PathLike, **hub_options: Any) -> Path:
     """The local folder of one of our models, fetched first if `name` is a Hub repository."""
-    folder = Path(name).expanduser()
-    if not folder.exists():
-        folder = _download(str(name), hub_options)
+    folder = _local(name, PUBLISHED, hub_options)
+    if (folder / UNFINISHED_FILE).exists():
+        raise IsvqaError(f"The training in {name} has not ended. Repeat its command to go on.")
     remedy = "Give the --output_dir of a finished training run."
-    config = read_json(folder / CONFIG_FILE) if (folder / CONFIG_FILE).is_file() else None
-    if not isinstance(config, dict) or config.get("model_type") != MODEL_TYPE:
+    if (config := _config(folder)).get("model_type") != MODEL_TYPE:
         raise IsvqaError(f"{name} is not an isvqa_hf model folder. {remedy}")
     require_known_version(config.get("format_version"), FORMAT_VERSION, str(name))
     if missing := [file for file in NEEDED_TO_ANSWER if not (folder / file).is_file()]:
@@ -61,16 +79,28 @@ def find_model_folder(name: PathLike, **hub_options: Any) -> Path:
     return folder
 
 
-def _download(name: str, hub_options: dict[str, Any]) -> Path:
+def is_untuned_vlm(name: PathLike) -> bool:
+    return _config(_local(name, [CONFIG_FILE], {})).get("model_type") in VLM_TYPES
+
+
+def _config(folder: Path) -> dict[str, Any]:
+    config = read_json(folder / CONFIG_FILE) if (folder / CONFIG_FILE).is_file() else None
+    return config if isinstance(config, dict) else {}
+
+
+def _local(name: PathLike, files: Sequence[str], hub_options: dict[str, Any]) -> Path:
+    if (folder := Path(name).expanduser()).exists():
+        return folder
+    # "runs/typo" is a mistyped path, not a repository, when "runs" is a folder here.
+    if str(name).count("/") != 1 or folder.parent.is_dir():
+        raise IsvqaError(f"{name}: there is no such model folder. Check the path.")
+
     from huggingface_hub import snapshot_download
 
-    # "runs/typo" is a mistyped path, not a repository, when "runs" is a folder here.
-    if name.count("/") != 1 or Path(name).parent.is_dir():
-        raise IsvqaError(f"{name}: there is no such model folder. Check the path.")
     try:
-        return Path(snapshot_download(name, ignore_patterns="checkpoint-*", **hub_options))
+        return Path(snapshot_download(str(name), allow_patterns=list(files), **hub_options))
     except (OSError, ValueError) as error:
         raise IsvqaError(
             f"{name} is no folder here, and no model of that name could be fetched from the Hub. "
-            "Check the path, or the name and your connection."
+            "Check the path, or the name, your connection and for a private one `hf auth login`."
         ) from error

@@ -1,6 +1,7 @@
 """Asking a trained model."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, Self, TypedDict, overload
 
 import torch
@@ -45,6 +46,9 @@ class IsvqaPredictor:
         cache_bytes: Memory for the encodings of the image sets that were asked about last.
     """
 
+    folder: Path | None = None
+    """Where `from_pretrained` found the model."""
+
     def __init__(
         self,
         model: IsvqaForQuestionAnswering,
@@ -88,7 +92,9 @@ class IsvqaPredictor:
         folder = find_model_folder(name_or_path, **hub_options)
         model = load_whole_model(IsvqaForQuestionAnswering, folder)
         processor = IsvqaProcessor.from_pretrained(folder)
-        return cls(model, processor, device, precision, max_error, cache_bytes)
+        predictor = cls(model, processor, device, precision, max_error, cache_bytes)
+        predictor.folder = folder
+        return predictor
 
     @overload
     def __call__(  # type: ignore[overload-overlap]
@@ -161,19 +167,36 @@ class IsvqaPredictor:
         found: list[list[AttendedRegion]] = [[] for _ in range(len(dataset))]
         for rows, batch in self._batches(dataset, region_store, None, "Attending"):
             asking = [batch.pop(name) for name in ("input_ids", "attention_mask", "set_index")]
-            weights = self.model.region_attention(self.model.encode_sets(**batch), *asking)
-            if weights is None:
-                break
-            for row, own_set, own in zip(rows, asking[-1], weights, strict=True):
-                views, boxes = batch["region_views"][own_set], batch["region_boxes"][own_set]
-                found[row] = [
-                    AttendedRegion(
-                        int(views[place]), tuple(boxes[place].tolist()), float(own[place])
-                    )
-                    for place in own.argsort(descending=True)[:_ATTENDED_REGIONS]
-                    if own[place] > own.max() / 5
-                ]
+            attended = self._attended(self.model.encode_sets(**batch), *asking)
+            for row, regions in zip(rows, attended, strict=False):
+                found[row] = regions
         return found
+
+    @torch.inference_mode()
+    def attend_to(
+        self, question: str, images: Photo | Sequence[Photo | None]
+    ) -> list[AttendedRegion]:
+        """`attend`, for one question about photos in hand."""
+        input_ids, mask = self._on_device(self.processor.encode_questions([question])).values()
+        with hardware.autocast(self.precision, self.device):
+            return next(
+                self._attended(self._encoded(images), input_ids, mask, mask.new_zeros(1)), []
+            )
+
+    def _attended(
+        self, encoded: EncodedSets, input_ids: Tensor, mask: Tensor, set_index: Tensor
+    ) -> Iterator[list[AttendedRegion]]:
+        """Nothing, from a backbone that attends to no region."""
+        weights = self.model.region_attention(encoded, input_ids, mask, set_index)
+        if weights is None:
+            return
+        for own_set, own in zip(set_index, weights, strict=True):
+            views, boxes = encoded.visuals.views[own_set], encoded.visuals.boxes[own_set]
+            yield [
+                AttendedRegion(int(views[place]), tuple(boxes[place].tolist()), float(own[place]))
+                for place in own.argsort(descending=True)[:_ATTENDED_REGIONS]
+                if own[place] > own.max() / 5
+            ]
 
     @torch.inference_mode()
     def calibrate(

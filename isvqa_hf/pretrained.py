@@ -10,9 +10,9 @@ from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrained
 from transformers.utils import logging
 
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.folder import VLM_TYPES
 
 DEFAULT_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
-VLM_TYPES = ("idefics3", "smolvlm")
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import logging
 import random
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from isvqa_hf.analysis.evidence import Evidence, ViewProbes
 from isvqa_hf.checking import key_finder
@@ -17,6 +16,7 @@ from isvqa_hf.folder import RESULTS_FILE
 from isvqa_hf.inference import IsvqaPredictor
 from isvqa_hf.provenance import SeenPhotos
 from isvqa_hf.records import Example
+from isvqa_hf.untuned import UntunedPredictor
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,9 @@ _VIEW_ANSWERS = 24_000
 
 
 class Probe:
-    def __init__(self, predictor: IsvqaPredictor, region_store: str | None = None) -> None:
+    def __init__(
+        self, predictor: IsvqaPredictor | UntunedPredictor, region_store: str | None = None
+    ) -> None:
         self.predictor, self.region_store = predictor, region_store
 
     def answers(self, examples: Sequence[Example], zero_features: bool = False) -> list[str]:
@@ -34,18 +36,19 @@ class Probe:
 
     def plainly(self, name: str, examples: Sequence[Example]) -> Evidence:
         found = self.predictor.predict(to_dataset(examples), self.region_store)
-        processor = self.predictor.processor
-        return Evidence(
+        evidence = Evidence(
             name,
             answers=[prediction["answer"] for prediction in found],
             confidences=[prediction["score"] for prediction in found],
-            attend=lambda some: self.predictor.attend(to_dataset(some), self.region_store),
-            priors=processor.priors,
-            temperature=processor.calibration.temperature if processor.calibration else None,
         )
+        if isinstance(ours := self.predictor, IsvqaPredictor):
+            evidence.attend = lambda some: ours.attend(to_dataset(some), self.region_store)
+            evidence.priors = ours.processor.priors
+            if calibration := ours.processor.calibration:
+                evidence.temperature = calibration.temperature
+        return evidence
 
-    def fully(self, name: str, examples: Sequence[Example], folder: Path) -> Evidence:
-        """`folder` is the model's, which knows what it was trained on and how that went."""
+    def fully(self, name: str, examples: Sequence[Example]) -> Evidence:
         evidence = self.plainly(name, examples)
         logger.info("Again, with the images zeroed and swapped.")
         evidence.zeroed = self.answers(examples, zero_features=True)
@@ -53,6 +56,9 @@ class Probe:
             evidence.swapped = self.answers(swap_image_sets(examples))
         evidence.views = self._views(examples)
 
+        if not (isinstance(self.predictor, IsvqaPredictor) and self.predictor.folder):
+            return evidence
+        folder = self.predictor.folder  # It knows what the model was trained on, and how that went.
         evidence.seen = SeenPhotos.read(folder)
         find_keys = key_finder(self.region_store, self.predictor.model.backbone.reads_images)
         evidence.photo_keys = find_keys(photo_places(examples), Problems())

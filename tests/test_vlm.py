@@ -17,6 +17,7 @@ from isvqa_hf.vision.extractors import ImageTokenExtractor
 
 ANSWERS = ["red", "green", "blue", "red_green"]
 QUESTIONS = ["what color is the left wall", "what is red?", "what color"]
+SENTENCES = ["What color is the left wall?", "What is red?", "What color?"]
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +42,8 @@ def test_shared_images_give_the_plain_logits_and_gradients(tiny_vlm, stock, phot
         **processor.encode_questions(QUESTIONS), **inputs, set_index=torch.tensor(set_index)
     )
 
-    texts, plain = ["What color is the left wall?", "What is red?", "What color?"], []
-    for text, own in zip(texts, map(sets.__getitem__, set_index), strict=True):
+    plain = []
+    for text, own in zip(SENTENCES, map(sets.__getitem__, set_index), strict=True):
         prompt = f"<start>User:{'<image>' * len(own)}{text} Answer:"
         plain.append(stock(**theirs(text=prompt, images=own, return_tensors="pt")).logits[0, -1])
     plain = torch.stack(plain)[:, theirs.tokenizer.convert_tokens_to_ids(["Red", "Green", "Blue"])]
@@ -141,3 +142,36 @@ def test_lora_needs_pretrained_layers(isvqa, quick, tiny_bert, tmp_path):
     for flags in ([], ["--backbone", "updown", "--text_encoder", tiny_bert]):
         result = isvqa("train", *quick, *flags, "--lora_rank", 2, "--output_dir", tmp_path)
         assert "--lora_rank adapts pretrained" in result.error
+
+
+def test_an_untuned_model_says_what_transformers_generates(
+    isvqa, tiny_vlm, stock, photos, tmp_path
+):
+    for number, photo in enumerate(photos):
+        photo.save(tmp_path / f"{number}.png")
+    sets = [(0, 1), (2,), (0, 1)]
+    rows = [
+        f"{'|'.join(f'{n}.png' for n in own)},{question},red"
+        for own, question in zip(sets, QUESTIONS, strict=True)
+    ]
+    (tmp_path / "d.csv").write_text("\n".join(["images,question,answer", *rows]))
+    data = ["--data", tmp_path / "d.csv", "--precision", "fp32"]
+    assert isvqa("predict", tiny_vlm, *data, "--output", tmp_path / "p.json").code == 0
+
+    theirs, expected = hf.AutoProcessor.from_pretrained(tiny_vlm), []
+    for own, text in zip(sets, SENTENCES, strict=True):
+        content = [
+            *({"type": "image"} for _ in own),
+            {"text": f"{text}\nGive a very brief answer."},
+        ]
+        prompt = theirs.tokenizer.apply_chat_template(
+            [{"role": "user", "content": content}], add_generation_prompt=True, tokenize=False
+        )
+        inputs = theirs(text=prompt, images=[photos[n] for n in own], return_tensors="pt")
+        said = stock.generate(**inputs, max_new_tokens=8)[0, inputs["input_ids"].shape[1] :]
+        expected.append(theirs.decode(said, skip_special_tokens=True).strip().removesuffix("."))
+    assert len(set(expected)) == 3
+    assert [found["answer"] for found in json.loads((tmp_path / "p.json").read_text())] == expected
+
+    report = isvqa("report", tiny_vlm, *data, "--output", tmp_path / "r.html", "--json").json
+    assert {"images_swapped", "images_zeroed"} <= set(report["baselines"])

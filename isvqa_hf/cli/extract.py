@@ -7,7 +7,7 @@ from isvqa_hf.cli import options, regions
 from isvqa_hf.errors import IsvqaError
 
 _FOR_IMPORTS = ("features_name", "objects_vocab", "attributes_vocab")
-_FOR_PHOTOS = ("extractor", "image_encoder", "detector", "model")
+_FOR_PHOTOS = ("extractor", "image_encoder", "detector", "grid_cells", "model")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -99,6 +99,23 @@ def hide_library_progress() -> None:
     logging.set_tqdm_hook(lambda factory, args, kwargs: factory(*args, **kwargs | {"delay": 2}))
 
 
+def load_any_predictor(args: argparse.Namespace, model: str, max_error: float | None = None) -> Any:
+    """One of ours, or a vision-language model as it was published."""
+    from isvqa_hf.folder import is_untuned_vlm
+
+    if not is_untuned_vlm(model):
+        return load_predictor(args, model, max_error)
+    if max_error is not None or args.region_budget:
+        raise IsvqaError(
+            f"{model} was not trained here. Leave out --max_error and --region_budget."
+        )
+
+    from isvqa_hf.untuned import UntunedPredictor
+
+    hide_library_progress()
+    return UntunedPredictor(model, "cpu" if args.use_cpu else None, args.precision)
+
+
 def load_predictor(args: argparse.Namespace, model: Any, max_error: float | None = None) -> Any:
     from isvqa_hf.folder import find_model_folder
 

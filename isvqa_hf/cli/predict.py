@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
     if args.submission:
         predictions.check_submission(args.submission, examples)
 
-    predictor = options.load_predictor(args, args.model, args.max_error)
+    predictor = options.load_any_predictor(args, args.model, args.max_error)
     how = args.region_store, args.per_device_eval_batch_size, args.zero_features
     found = share_out(
         swap_image_sets(examples) if args.swap_images else examples,

@@ -36,6 +36,7 @@ def image_sets(args: argparse.Namespace, whole_folders: bool) -> "list[Example]"
 def add_extractor(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument("--extractor", help=f"else the region store's, or {default}")
     parser.add_argument("--image_encoder", help="the grid's DINOv2; else facebook/dinov2-small")
+    parser.add_argument("--grid_cells", type=options.positive, help="of the grid; else 48")
     parser.add_argument("--detector", help="the detector's DETR; else facebook/detr-resnet-50")
     parser.add_argument("--model", help="take this model's extractor")
     parser.add_argument("--region_store", help="where regions are kept; else the cache")
@@ -49,12 +50,11 @@ def load_extractor(args: argparse.Namespace, default: str) -> "RegionExtractor":
 
     options.hide_library_progress()
     hardware.set_cpu_threads(None)
-    if args.model and (args.extractor or args.image_encoder or args.detector):
+    networks = args.image_encoder, args.detector, args.grid_cells
+    if args.model and (args.extractor or any(networks)):
         raise IsvqaError("--model brings its own extractor. Leave out the flags that choose one.")
     if args.model:
         extractor = IsvqaProcessor.from_pretrained(args.model).extractor
     else:
-        extractor = choose_extractor(
-            args.extractor, default, args.region_store, args.image_encoder, args.detector
-        )
+        extractor = choose_extractor(args.extractor, default, args.region_store, *networks)
     return extractor if args.use_cpu else extractor.to(hardware.best_device())

@@ -56,13 +56,11 @@ def gather(
 
         return Evidence(short_name(name), *read_with_confidence(Path(name), examples))
 
-    from isvqa_hf.folder import find_model_folder
-
-    folder = find_model_folder(name)
+    predictor = options.load_any_predictor(args, name)
 
     from isvqa_hf.probing import Probe
 
-    probe = Probe(options.load_predictor(args, folder), args.region_store)
+    probe = Probe(predictor, args.region_store)
     if fully:
-        return probe.fully(short_name(name), examples, folder)
+        return probe.fully(short_name(name), examples)
     return probe.plainly(short_name(name), examples)

@@ -11,6 +11,7 @@ from transformers import PreTrainedTokenizerBase
 from isvqa_hf.chat import ANSWER_CUE
 from isvqa_hf.data.answers import choose_answers, read_answer_list
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.folder import VLM_TYPES
 from isvqa_hf.metrics import AnswerPriors
 from isvqa_hf.modeling.backbones import backbone_class
 from isvqa_hf.modeling.backbones.base import RecurrentBackbone
@@ -19,7 +20,7 @@ from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.losses.score_regularization import ScoreRegularization
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering, require_working_methods
 from isvqa_hf.modeling.pretraining import IsvqaForPreTraining
-from isvqa_hf.pretrained import DEFAULT_VLM, VLM_TYPES, load_config
+from isvqa_hf.pretrained import DEFAULT_VLM, load_config
 from isvqa_hf.processing import MAX_QUESTION_TOKENS, IsvqaProcessor
 from isvqa_hf.records import Example
 from isvqa_hf.training import vocabulary
@@ -32,6 +33,7 @@ from isvqa_hf.vision.extractors import BlankExtractor, ImageTokenExtractor, Regi
 logger = logging.getLogger(__name__)
 
 _SCRATCH_WIDTH, _SCRATCH_HEAD_WIDTH = 128, 32
+_EXTRACTOR_FLAGS = ("extractor", "image_encoder", "detector", "grid_cells")
 _METHODS = ("losses", "count_aware", "count_across_views")
 
 
@@ -63,7 +65,7 @@ class Assembly:
         }
         self.plan = IsvqaConfig(backbone=self.backbone, **methods)
         require_working_methods(self.plan)
-        by_region = ("extractor", "image_encoder", "detector", "region_budget")
+        by_region = (*_EXTRACTOR_FLAGS, "region_budget")
         if not self.reads_regions and (given := [n for n in by_region if getattr(args, n)]):
             raise IsvqaError(
                 f"--{given[0]} is for regions, and {self.backbone} reads photos with its own "
@@ -148,7 +150,7 @@ class Assembly:
             return BlankExtractor()
         if args.extractor == BlankExtractor.name:
             raise IsvqaError(f"{self.backbone} needs regions. Choose another --extractor.")
-        if earlier and not (args.extractor or args.image_encoder or args.detector):
+        if earlier and not any(getattr(args, name) for name in _EXTRACTOR_FLAGS):
             extractor = earlier.extractor
         elif not self.reads_regions:
             extractor = ImageTokenExtractor.create(self.weights)
@@ -159,11 +161,12 @@ class Assembly:
                 self.data.region_store,
                 args.image_encoder,
                 args.detector,
+                args.grid_cells,
             )
         if earlier and extractor.identity != earlier.extractor.identity:
             raise IsvqaError(
                 f"{args.model_name_or_path} was trained on another extractor's features. "
-                "Leave out --extractor, --image_encoder and --detector to use its own."
+                "Leave out the flags that choose one, to use its own."
             )
         if "scrubbing" in self.plan.losses and not extractor.object_names:
             raise IsvqaError(

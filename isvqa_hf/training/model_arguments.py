@@ -52,6 +52,7 @@ class ModelArguments:
         None, "grid, unless a model or a method needs another.", choices=list(EXTRACTORS)
     )
     image_encoder: str | None = flag(None, "The grid's DINOv2 model; else facebook/dinov2-small.")
+    grid_cells: int | None = flag(None, "About how many cells the grid has; else 48.")
     detector: str | None = flag(None, "The detector's DETR model; else facebook/detr-resnet-50.")
     max_question_tokens: int | None = flag(None, "Longer questions are cut; else 64.")
     region_budget: int | None = flag(None, "Keep only this many regions of a set, the most useful.")
@@ -89,6 +90,7 @@ class ModelArguments:
         require_at_least(
             self,
             max_question_tokens=4,
+            grid_cells=1,
             region_budget=1,
             lora_rank=0,
             hidden_size=2,

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.vision.extractors import EXTRACTORS, RegionExtractor, create_extractor
+from isvqa_hf.vision.extractors import EXTRACTORS, GridExtractor, RegionExtractor, create_extractor
 from isvqa_hf.vision.imports import imported_features
 from isvqa_hf.vision.store import stored_identity
 
@@ -19,6 +19,7 @@ def choose_extractor(
     region_store: str | None,
     image_encoder: str | None = None,
     detector: str | None = None,
+    grid_cells: int | None = None,
 ) -> RegionExtractor:
     """The named one; else that of `region_store`; else a named detector; else `default`."""
     if detector:
@@ -26,7 +27,7 @@ def choose_extractor(
     if region_store is not None:
         folder = Path(region_store).expanduser()
         if imported := imported_features(folder):
-            if name or image_encoder or detector:
+            if name or image_encoder or detector or grid_cells:
                 raise IsvqaError(
                     f"{folder} holds imported features. Leave out --extractor, --image_encoder "
                     "and --detector, or choose another --region_store."
@@ -34,4 +35,9 @@ def choose_extractor(
             return imported
         if (stored := (stored_identity(folder) or {}).get("name")) in EXTRACTORS:
             default = stored
-    return create_extractor(name or default, image_encoder, detector)
+    extractor = create_extractor(name or default, image_encoder, detector)
+    if grid_cells is None:
+        return extractor
+    if not isinstance(extractor, GridExtractor):
+        raise IsvqaError(f"--grid_cells is for --extractor grid, not {extractor.name}. Change one.")
+    return GridExtractor(extractor.network, grid_cells)
