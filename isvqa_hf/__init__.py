@@ -23,6 +23,7 @@ _HOMES = {
     "RegionExtractor": "vision.extractors.base",
     "RegionSet": "records",
     "RegionStore": "vision.store",
+    "export_model": "exporting",
     "load_annotations": "data.dataset",
     "lp_score": "metrics",
     "vqa_accuracy": "metrics",

@@ -1,5 +1,6 @@
-"""Lets transformers' Auto classes open our folders, without making `import isvqa_hf` load torch."""
+"""Lets transformers' Auto classes and `pipeline` open our folders, without importing torch yet."""
 
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -31,3 +32,6 @@ def register_auto_classes() -> None:
         module.AutoConfig.register(_DeferredConfig.model_type, _DeferredConfig, exist_ok=True)
 
     wrapt.register_post_import_hook(register, "transformers.models.auto.configuration_auto")
+    wrapt.register_post_import_hook(
+        lambda _: import_module("isvqa_hf.pipeline"), "transformers.pipelines"
+    )

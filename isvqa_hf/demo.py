@@ -1,7 +1,6 @@
 """The main job from end to end, on the built-in scenes."""
 
 from dataclasses import dataclass, replace
-from importlib.resources import files
 from pathlib import Path
 
 from isvqa_hf.analysis.evidence import Evidence, Questionnaire
@@ -12,13 +11,15 @@ from isvqa_hf.data.annotations import read_examples
 from isvqa_hf.data.scenes import SceneSettings, write_scenes
 from isvqa_hf.data.tables.delimited import read_rows
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.folder import UNFINISHED_FILE
 from isvqa_hf.inference import IsvqaPredictor
 from isvqa_hf.metrics import Scores, score
 from isvqa_hf.metrics.summary import Summary
 from isvqa_hf.probing import Probe
 from isvqa_hf.records import Example
-from isvqa_hf.training.parsing import parse_arguments
-from isvqa_hf.training.run import check_output_dir, finetune
+from isvqa_hf.training.output import check_output_dir
+from isvqa_hf.training.parsing import SHIPPED_RECIPES, parse_arguments
+from isvqa_hf.training.run import finetune
 
 _REPORT = "report.html"
 
@@ -37,14 +38,14 @@ def run_demo(folder: Path, seed: int = 0, train_scenes: int | None = None) -> De
     scenes = folder / "scenes"
     check_output_dir(folder)
     check_page(folder / _REPORT)
-    if scenes.exists():
+    if scenes.exists() and not (folder / UNFINISHED_FILE).exists():
         raise IsvqaError(f"{scenes} exists already. Choose another --output_dir.")
     settings = SceneSettings(seed=seed)
     if train_scenes is not None:
         test_scenes = min(max(train_scenes, 2), settings.test_scenes)
         settings = replace(settings, train_scenes=train_scenes, test_scenes=test_scenes)
 
-    recipe = files("isvqa_hf") / "demo.yaml"
+    recipe = SHIPPED_RECIPES / "demo.yaml"
     flags = [f"--train_file={scenes / 'train.csv'}", f"--output_dir={folder}", f"--seed={seed}"]
     arguments = parse_arguments([str(recipe), *flags])
     _, test_table = write_scenes(scenes, settings)

@@ -75,17 +75,33 @@ def atomic_write(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
-        yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise IsvqaError(
-            f"{path} cannot be written ({error.strerror or error}). What was there is unharmed: "
-            "make room or choose another place, and run the command again."
-        ) from error
+        with writing(path):
+            yield draft
+            flush(draft)
+            draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: Path, kind: type[Exception] = OSError) -> Iterator[None]:
+    """Turn a full disk into one message. `kind` is how the writer reports one."""
+    try:
+        yield
+    except IsvqaError:
+        raise
+    except kind as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise IsvqaError(
+            f"{path} cannot be written ({cause}). What was there is unharmed: "
+            "make room or choose another place, and run the command again."
+        ) from error
+
+
+def flush(path: Path) -> None:
+    """Wait until the file would outlast a power cut."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
 
 
 def write_json(path: Path, content: Any) -> None:

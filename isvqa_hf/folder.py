@@ -10,6 +10,7 @@ from isvqa_hf.files import PathLike, read_json
 MODEL_TYPE = "isvqa"
 FORMAT_VERSION = 2
 VLM_TYPES = ("idefics3", "smolvlm")  # The published models that can be tuned, or asked as they are.
+HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "force_download")
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"

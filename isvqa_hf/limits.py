@@ -7,3 +7,5 @@ MAX_JSON_DEPTH = 64
 MAX_FILE_BYTES = 2_000_000_000
 MAX_QUESTIONS = 10_000_000
 MAX_FEATURE_BYTES = 256_000_000  # Of one photo, in a file of imported features.
+MAX_REQUEST_BYTES = 512_000_000  # To `isvqa serve`, as a form. Its files wait on the disk.
+MAX_JSON_REQUEST_BYTES = 64_000_000  # As JSON, which waits in memory.

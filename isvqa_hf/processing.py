@@ -33,8 +33,6 @@ logger = logging.getLogger(__name__)
 
 MAX_QUESTION_TOKENS = 64
 
-_HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "force_download")
-
 
 class IsvqaProcessor:
     """The tokenizer, the region extractor, the answer vocabulary and the training priors.
@@ -204,7 +202,7 @@ class IsvqaProcessor:
 
     @classmethod
     def from_pretrained(cls, name_or_path: PathLike, **options: Any) -> Self:
-        hub_options = {key: options[key] for key in _HUB_OPTIONS if key in options}
+        hub_options = {key: options[key] for key in layout.HUB_OPTIONS if key in options}
         folder = layout.find_model_folder(name_or_path, **hub_options)
         settings = read_json(folder / layout.PROCESSOR_FILE)
         extractor = load_extractor(

@@ -8,12 +8,14 @@ os.environ.update(HF_HOME=_HOME.name, HF_HUB_OFFLINE="1", HF_ASSETS_CACHE=f"{_HO
 import contextlib
 import io
 import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 from PIL import Image
+from playwright.sync_api import sync_playwright
 
 from isvqa_hf.cli import main
 
@@ -62,6 +64,14 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are not in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
 
 
 def write_rooms(folder, name, count, first=0):

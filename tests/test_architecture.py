@@ -10,7 +10,7 @@ import isvqa_hf
 # A room imports only rooms before it.
 ROOMS = """errors limits text object_names records files folder provenance metrics data pretrained
 chat hardware vision checking analysis hub modeling batching processing loss_inputs generation
-set_cache processes inference untuned
+set_cache processes inference untuned exporting pipeline serving
 probing training demo auto __init__ cli __main__""".split()
 
 

@@ -5,7 +5,6 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 from isvqa_hf.analysis.verdict import judge
 from isvqa_hf.metrics.intervals import Estimate
@@ -171,14 +170,6 @@ def test_the_page_stays_under_ten_megabytes(isvqa, tmp_path):
     ]
     assert isvqa("report", *write_case(tmp_path, rows, lambda n: "|".join(["n.png"] * 5))).code == 0
     assert 5e6 < (tmp_path / "r.html").stat().st_size < 10e6
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture

@@ -17,8 +17,10 @@ from isvqa_hf.cli import (
     generate,
     predict,
     pretrain,
+    push,
     report,
     score,
+    serve,
     split,
     train,
 )
@@ -37,6 +39,8 @@ _COMMANDS = {
         score,
         report,
         compare,
+        push,
+        serve,
         generate,
         pretrain,
     )

@@ -24,4 +24,4 @@ __all__ = [
 
 def evaluate_module_path(name: str) -> str:
     """What to give `evaluate.load` for "vqa_accuracy" or "lp_score"."""
-    return str(Path(__file__).parent / "evaluate_modules" / f"{name}.py")
+    return str(Path(__file__).parent / "evaluate_modules" / name / f"{name}.py")

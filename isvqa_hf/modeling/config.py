@@ -28,6 +28,7 @@ class IsvqaConfig(PreTrainedConfig):
 
     Args:
         backbone: A name in `BACKBONES`.
+        base_model: The Hub name of the weights that it started from. Never a local path.
         embedding_size: The width of a recurrent backbone's word vectors; else `hidden_size`.
         own_vocabulary: Whether the tokens are the training questions' words, learnt from scratch.
         language_layers: Layers that see only words. For VisualBERT, all of its joint layers.
@@ -49,6 +50,7 @@ class IsvqaConfig(PreTrainedConfig):
 
     format_version: int = FORMAT_VERSION
     backbone: str = "lxmert"
+    base_model: str | None = None
 
     vocab_size: int = 30522
     embedding_size: int | None = None

@@ -17,6 +17,11 @@ def per_question(per_set: Tensor, set_index: Tensor | None) -> Tensor:
     return per_set if set_index is None else per_set.index_select(0, set_index)
 
 
+def state_at(states: Tensor, places: Tensor) -> Tensor:
+    """One position of each row. `take_along_dim` would fix the batch size of an exported model."""
+    return states[torch.arange(states.shape[0], device=states.device), places.clamp(min=0)]
+
+
 def masked_mean(states: Tensor, mask: Tensor) -> Tensor:
     weights = mask.unsqueeze(-1).to(states.dtype)
     return (states * weights).sum(1) / weights.sum(1).clamp(min=1)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModel, AutoModelForVisualQuestionAnswering, PreTrainedModel
+from transformers import AutoModel, AutoModelForVisualQuestionAnswering
 from transformers.utils import ModelOutput
 
 from isvqa_hf.errors import IsvqaError
@@ -24,6 +24,7 @@ from isvqa_hf.modeling.layers import OwnStart, ZeroEmbedding, ZeroLinear
 from isvqa_hf.modeling.losses import loss_class
 from isvqa_hf.modeling.losses.base import LossContext
 from isvqa_hf.modeling.losses.counted import CountedLoss
+from isvqa_hf.modeling.publishing import PublishedModel
 from isvqa_hf.modeling.recurrent import running_statistics
 from isvqa_hf.modeling.warm_start import LoadingReport, adapt_config, load_weights
 
@@ -35,7 +36,7 @@ class IsvqaOutput(ModelOutput):
     loss_terms: dict[str, Tensor] | None = None  # In training: what `loss` is the sum of.
 
 
-class IsvqaForQuestionAnswering(PreTrainedModel):
+class IsvqaForQuestionAnswering(PublishedModel):
     """Answers questions about image sets. A batch holds each set once, however often it is used."""
 
     config: IsvqaConfig

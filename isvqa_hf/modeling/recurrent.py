@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import Visuals
-from isvqa_hf.modeling.layers import Dense, Dropout, ZeroEmbedding, ZeroLinear
+from isvqa_hf.modeling.layers import Dense, Dropout, ZeroEmbedding, ZeroLinear, state_at
 
 
 class WordVectors(nn.Module):
@@ -91,7 +91,7 @@ def all_states(layer: nn.RNNBase, inputs: Tensor) -> Tensor:
 
 def last_state(states: Tensor, mask: Tensor) -> Tensor:
     """A recurrent layer's state at the last real token, which no padding has touched."""
-    return states.take_along_dim((mask.sum(1) - 1).clamp(min=0)[:, None, None], dim=1).squeeze(1)
+    return state_at(states, mask.sum(1) - 1)
 
 
 def masked_softmax(logits: Tensor, mask: Tensor) -> Tensor:

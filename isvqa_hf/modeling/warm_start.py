@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -57,7 +58,8 @@ def adapt_config(
                 f"{checkpoint.name} has {key} {checkpoint.settings[key]}, not {value}. Leave the "
                 "setting out, or start without pretrained weights (--text_encoder none)."
             )
-    config = IsvqaConfig(**checkpoint.settings | settings)
+    origin = {} if Path(checkpoint.name).exists() else {"base_model": checkpoint.name}
+    config = IsvqaConfig(**checkpoint.settings | origin | settings)
     if known := (checkpoint.answers if answers is None else answers):
         config.set_answers(known)
     elif checkpoint.answer_count:

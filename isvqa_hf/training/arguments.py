@@ -4,14 +4,18 @@ import logging
 import math
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import TrainingArguments
+from transformers.integrations import get_available_reporting_integrations
 from transformers.trainer_utils import IntervalStrategy, SchedulerType
 
 from isvqa_hf import hardware
 from isvqa_hf.data.answers import MAX_ANSWERS
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.hub.upload import check_repo_id
 from isvqa_hf.inference import BATCH_SIZE
 from isvqa_hf.metrics import ACCURACY_RULES
 from isvqa_hf.modeling.backbones import backbone_class
@@ -43,6 +47,8 @@ class DataArguments:
         None, "Rarer answers are left out; else 2, though the 200 commonest always stay."
     )
     answer_vocabulary: str | None = flag(None, "A published list of answers, in place of those.")
+    dataset_name: str | None = flag(None, "For the model card.")
+    dataset_license: str | None = flag(None, "The data's licence, for the model card.")
 
     def __post_init__(self) -> None:
         require_at_least(self, max_answers=2, min_answer_count=1)
@@ -92,6 +98,12 @@ class IsvqaTrainingArguments(TrainingArguments):
         # These save memory on logits. Evaluation keeps one number a question, and needs them all.
         self.batch_eval_metrics, self.eval_do_concat_batches = False, True
         super().__post_init__()
+        for tracker in self.report_to or ():
+            if tracker not in (installed := get_available_reporting_integrations()):
+                raise IsvqaError(
+                    f"--report_to {tracker}: no such tracker is installed. "
+                    f"Install it, or use: {', '.join([*installed, 'none'])}."
+                )
         if self.n_gpu > 1:  # DataParallel would cut sets and questions apart at different places.
             logger.warning("Using one GPU. For several, start with `accelerate launch`.")
             self._n_gpu = 1
@@ -100,6 +112,15 @@ class IsvqaTrainingArguments(TrainingArguments):
     def order_seed(self) -> int:
         """The seed of the held-out split and of the order of questions."""
         return self.seed if self.data_seed is None else self.data_seed
+
+    @property
+    def push_options(self) -> dict[str, Any]:
+        return {
+            "repo_id": self.hub_model_id or Path(str(self.output_dir)).absolute().name,
+            "private": self.hub_private_repo,
+            "token": self.hub_token,
+            "revision": self.hub_revision,
+        }
 
     @property
     def step_size(self) -> int:
@@ -149,10 +170,7 @@ class IsvqaTrainingArguments(TrainingArguments):
         if self.remove_unused_columns:
             raise IsvqaError("--remove_unused_columns would drop the photos. Leave it out.")
         if self.push_to_hub:
-            raise IsvqaError(
-                "--push_to_hub would publish every file in --output_dir, so it is not supported. "
-                "Train without it, then use `hf upload --private`."
-            )
+            check_repo_id(self.push_options["repo_id"])
         if self.metric_for_best_model.removeprefix("eval_") not in ("accuracy", "lp_score", "loss"):
             raise IsvqaError("--metric_for_best_model must be accuracy, lp_score or loss.")
 

@@ -7,10 +7,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
-from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.files import atomic_write
 
 _OWN_WEIGHTS_FILE = "unaveraged.safetensors"
 _SLOWEST_RATE = 1e-3  # A long run forgets its early steps.
@@ -24,7 +22,7 @@ class WeightAveraging(TrainerCallback):
 
     def __init__(self, model: nn.Module) -> None:
         self.model = model
-        self.resume_from: str | None = None
+        self.resume_from: Path | None = None
         self._aside: dict[str, Tensor] = {}  # Whichever of the two the model does not hold.
 
     def on_train_begin(
@@ -56,13 +54,8 @@ class WeightAveraging(TrainerCallback):
         torch._foreach_lerp_([*self._aside.values()], [*self._parameters.values()], rate)
         self._swap()
 
-    def on_save(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
-        folder = Path(str(args.output_dir), f"{PREFIX_CHECKPOINT_DIR}-{state.global_step}")
-        if args.should_save and not args.save_only_model and folder.is_dir():
-            with atomic_write(folder / _OWN_WEIGHTS_FILE) as draft:
-                save_file(self._aside, draft)
+    def save(self, checkpoint: Path) -> None:
+        save_file(self._aside, checkpoint / _OWN_WEIGHTS_FILE)
 
     def _swap(self) -> None:
         for name, parameter in self._parameters.items():

@@ -13,6 +13,7 @@ from isvqa_hf.files import read_text
 from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
 from isvqa_hf.training.model_arguments import ModelArguments, PretrainingArguments
 
+SHIPPED_RECIPES = Path(__file__).parent.parent / "recipes"
 _COMMANDS = {
     "train": ("Fine-tune", ModelArguments),
     "pretrain": ("Pre-train", PretrainingArguments),
@@ -45,7 +46,7 @@ def parse_arguments(
     flags = list(argv)
     from_recipe = []
     if flags and not flags[0].startswith("-"):
-        from_recipe = _recipe_flags(Path(flags.pop(0)).expanduser(), parser)
+        from_recipe = _recipe_flags(_recipe_path(flags.pop(0)), parser)
     for flag in flags:
         if flag.startswith("--"):
             parser.require_known(flag.partition("=")[0])
@@ -57,6 +58,13 @@ def parse_arguments(
     except ValueError as error:  # How TrainingArguments refuses a combination.
         raise IsvqaError(str(error)) from error
     return data, model, training
+
+
+def _recipe_path(name: str) -> Path:
+    """A file of the user's, or else one of the package's by its name, such as best.yaml."""
+    path = Path(name).expanduser()
+    shipped = {own.name: own for own in SHIPPED_RECIPES.iterdir()}
+    return path if path.exists() else shipped.get(name.removesuffix(".yaml") + ".yaml", path)
 
 
 def _recipe_flags(path: Path, parser: _Parser) -> list[str]:

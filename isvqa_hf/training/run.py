@@ -3,6 +3,7 @@
 import logging
 import random
 import sys
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -17,8 +18,8 @@ from isvqa_hf.data.dataset import to_dataset
 from isvqa_hf.data.reading import Reading
 from isvqa_hf.data.splits import hold_out, swap_image_sets
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.files import require_writable, write_json
-from isvqa_hf.hub import write_model_card
+from isvqa_hf.files import write_json
+from isvqa_hf.hub.card import DataCredit, write_model_card
 from isvqa_hf.inference import IsvqaPredictor
 from isvqa_hf.metrics.calibration import FEWEST_QUESTIONS
 from isvqa_hf.metrics.summary import Summary
@@ -27,8 +28,10 @@ from isvqa_hf.provenance import SeenPhotos, photo_marks
 from isvqa_hf.records import Example
 from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
 from isvqa_hf.training.assembly import Assembly
+from isvqa_hf.training.checkpoints import newest_whole, prune, require_same_run
 from isvqa_hf.training.head_start import level_answers
 from isvqa_hf.training.model_arguments import ModelArguments
+from isvqa_hf.training.output import check_output_dir, describe_run, unfinished
 from isvqa_hf.training.trainer import IsvqaTrainer
 from isvqa_hf.vision.store import RegionStore
 
@@ -45,8 +48,12 @@ def finetune(
     check_output_dir(output, args.resume_from_checkpoint)
     hardware.set_cpu_threads(args.cpu_threads)
     assembly = Assembly(model_args, data)
-    training, validation, seen = _read_splits(data, args.order_seed, assembly)
+    training, validation, photo_keys = _read_splits(data, args.order_seed, assembly)
     _require_work_for_methods(assembly.plan, training)
+    run = describe_run(data, model_args, args, (training, validation), photo_keys)
+    checkpoint = args.resume_from_checkpoint or newest_whole(output)
+    if checkpoint:
+        require_same_run(Path(checkpoint), run)
 
     set_seed(args.seed)
     model, processor = assembly.build(training)
@@ -60,7 +67,7 @@ def finetune(
     train_dataset = prepare(training)
     eval_dataset = prepare(validation) if validation else None
     processor.extractor.to(torch.device("cpu"))  # Training has better use for a GPU's memory.
-    if not (assembly.reads_regions or assembly.earlier):
+    if not (assembly.reads_regions or assembly.earlier or checkpoint):
         level_answers(model.to(args.device), train_dataset, processor.collator(store))
     logger.info(
         "Training on %s questions with %s answers; validating on %s.",
@@ -75,52 +82,40 @@ def finetune(
         data_collator=processor.collator(store),
         processing_class=processor,
     )
-    summary = None
-    with redirect_stdout(sys.stderr):  # The Trainer prints its log, and that is progress.
-        trainer.train(args.resume_from_checkpoint)
-        model.merge_lora()
-        trainer.save_model()
-        if eval_dataset is not None:
-            can_swap = len({example.images for example in validation}) > 1
-            swapped = trainer.score(prepare(swap_image_sets(validation))) if can_swap else None
-            summary = Summary(trainer.score(eval_dataset), swapped.accuracy if swapped else None)
-
-    if args.should_save:
-        seen.write(output)
-        write_model_card(
-            output, model.config.backbone, model.config.methods, processor.extractor.name, summary
-        )
-        history = [
-            {name: value for name, value in entry.items() if value == value}  # NaN is not JSON.
-            for entry in trainer.state.log_history
-            if "eval_accuracy" in entry
-        ]
-        results = {
-            "validation": summary and summary.as_dict(),
-            "history": history,
-            "applied_to": trainer.applied_to,
-        }
-        write_json(output / layout.RESULTS_FILE, results)
-        _calibrate(output, validation, data, args)
+    trainer.run = run
+    with unfinished(output, args.should_save):
+        summary = None
+        with redirect_stdout(sys.stderr):  # The Trainer prints its log, and that is progress.
+            trainer.train(checkpoint)
+            model.merge_lora()
+            trainer.save_model(_internal_call=True)  # Without its push: the card is still to come.
+            if eval_dataset is not None:
+                can_swap = len({example.images for example in validation}) > 1
+                swapped = trainer.score(prepare(swap_image_sets(validation))) if can_swap else None
+                summary = Summary(trainer.score(eval_dataset), swapped and swapped.accuracy)
+        if args.should_save:
+            _seen_photos(assembly, (training, validation), photo_keys).write(output)
+            _write_results(output, trainer, summary)
+            _calibrate(output, trainer, validation, data)
+            credit = DataCredit(data.dataset_name, data.dataset_license)
+            write_model_card(output, model.config.methods, summary, credit)
+    if args.should_save:  # Until now the last checkpoint was needed, to resume from.
+        prune(output, args.save_total_limit, trainer.state.best_model_checkpoint, keep_newest=False)
     return summary
 
 
-def check_output_dir(output: Path, checkpoint: str | None = None) -> None:
-    require_writable(output)
-    taken = [path.name for pattern in layout.WRITTEN_BY_TRAINING for path in output.glob(pattern)]
-    if checkpoint is not None:
-        for name in ("trainer_state.json", "optimizer.pt"):
-            if not Path(checkpoint, name).is_file():
-                raise IsvqaError(f"{checkpoint} lacks {name}. Name a whole checkpoint-N folder.")
-        taken = [name for name in taken if not name.startswith("checkpoint-")]
-    if taken:
-        unfinished = taken[0].startswith("checkpoint-")
-        newest = max(taken, key=lambda name: (len(name), name))
-        resume = f", or go on with --resume_from_checkpoint {output / newest}"
-        raise IsvqaError(
-            f"{output} already holds {taken[0]}, which training would overwrite. "
-            f"Choose another --output_dir{resume if unfinished else ''}."
-        )
+def _write_results(output: Path, trainer: IsvqaTrainer, summary: Summary | None) -> None:
+    history = [
+        {name: value for name, value in entry.items() if value == value}  # NaN is not JSON.
+        for entry in trainer.state.log_history
+        if "eval_accuracy" in entry
+    ]
+    results = {
+        "validation": summary and summary.as_dict(),
+        "history": history,
+        "applied_to": trainer.applied_to,
+    }
+    write_json(output / layout.RESULTS_FILE, results)
 
 
 def _require_work_for_methods(plan: IsvqaConfig, examples: list[Example]) -> None:
@@ -133,7 +128,7 @@ def _require_work_for_methods(plan: IsvqaConfig, examples: list[Example]) -> Non
 
 def _read_splits(
     data: DataArguments, seed: int, assembly: Assembly
-) -> tuple[list[Example], list[Example], SeenPhotos]:
+) -> tuple[list[Example], list[Example], dict[str, str]]:
     checked = check_data(
         {"train": data.train_file, "validation": data.validation_file},
         Reading(data.image_root, data.encoding, data.columns),
@@ -149,24 +144,29 @@ def _read_splits(
         parts = checked.splits["train"], checked.splits["validation"]
     else:
         parts = hold_out(checked.splits["train"], checked.keys, data.validation_fraction, seed)
-    seen = SeenPhotos(*(photo_marks(part, checked.keys) for part in parts))
-    if assembly.earlier:
-        seen = seen.after(
-            SeenPhotos.read(layout.find_model_folder(str(assembly.args.model_name_or_path)))
-        )
-    return *parts, seen
+    return *parts, checked.keys
+
+
+def _seen_photos(
+    assembly: Assembly, splits: Sequence[list[Example]], keys: Mapping[str, str]
+) -> SeenPhotos:
+    seen = SeenPhotos(*(photo_marks(split, keys) for split in splits))
+    if not assembly.earlier:
+        return seen
+    return seen.after(SeenPhotos.read(layout.find_model_folder(str(assembly.weights))))
 
 
 def _calibrate(
-    output: Path, validation: list[Example], data: DataArguments, args: IsvqaTrainingArguments
+    output: Path, trainer: IsvqaTrainer, validation: list[Example], data: DataArguments
 ) -> None:
-    """On the model as it was saved, which is the one that users will ask."""
     if len(validation) < FEWEST_QUESTIONS:
         logger.info(
             "Confidence is not calibrated: that takes %d validation questions.", FEWEST_QUESTIONS
         )
         return
+    args, processor = trainer.args, trainer.processing_class
     sample = random.Random(0).sample(validation, min(len(validation), _CALIBRATION_QUESTIONS))
-    predictor = IsvqaPredictor.from_pretrained(output, args.device, args.precision)
+    model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+    predictor = IsvqaPredictor(model, processor, args.device, args.precision)
     predictor.calibrate(to_dataset(sample), data.region_store, args.accuracy_rule)
-    predictor.processor.save_calibration(output)
+    processor.save_calibration(output)

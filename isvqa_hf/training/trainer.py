@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,7 @@ from datasets import Dataset
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader
-from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
-from transformers.trainer import TRAINING_ARGS_NAME
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_utils import EvalLoopOutput
 
 from isvqa_hf.batching import SetCollator, SetGroupedSampler, rows_by_set, set_order
@@ -23,10 +21,10 @@ from isvqa_hf.metrics import Scores, score
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
 from isvqa_hf.processing import IsvqaProcessor
 from isvqa_hf.training.arguments import IsvqaTrainingArguments
-from isvqa_hf.training.averaging import WeightAveraging
+from isvqa_hf.training.resuming import ResumingTrainer
 
 
-class IsvqaTrainer(Trainer):
+class IsvqaTrainer(ResumingTrainer):
     """Takes datasets from `IsvqaProcessor.prepare` and the collator from `.collator`.
 
     Predictions are answer ids, not logits. `predict` gives them in the data's order.
@@ -56,11 +54,6 @@ class IsvqaTrainer(Trainer):
         self.label_smoother = None
         self.model.config.label_smoothing = self.args.label_smoothing_factor
         self.add_callback(_LaterWinsTies())
-        self._averaging = WeightAveraging(self.model)
-        if args.weight_averaging:
-            self.add_callback(self._averaging)
-        self._term_sums: dict[str, Tensor] = {}  # Since the last log line.
-        self._term_batches = 0
         self.applied_to: dict[str, float] = {}
         """For a loss input that fits only some training questions, their percentage."""
         if train_dataset is not None:
@@ -92,32 +85,12 @@ class IsvqaTrainer(Trainer):
             shares = {name: made.share for name, made in collator.inputs.items()}
             self.applied_to = {name: share for name, share in shares.items() if share is not None}
 
-    def compute_loss(
-        self,
-        model: nn.Module,
-        inputs: dict[str, Any],
-        return_outputs: bool = False,
-        num_items_in_batch: Any = None,
-    ) -> Any:
-        loss, output = super().compute_loss(model, inputs, True, num_items_in_batch)
-        if len(output.get("loss_terms") or ()) > 1:
-            self._term_batches += 1
-            for name, term in output["loss_terms"].items():
-                self._term_sums[name] = term.detach() + self._term_sums.get(name, 0)
-        return (loss, output) if return_outputs else loss
-
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
         return 0  # The stock estimate knows nothing of regions, and walks the model at each step.
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         self.processing_class.calibration = None  # It was fitted to the weights as they were.
         return super().train(*args, **kwargs)
-
-    def _load_from_checkpoint(
-        self, resume_from_checkpoint: str, model: nn.Module | None = None
-    ) -> None:
-        super()._load_from_checkpoint(resume_from_checkpoint, model)
-        self._averaging.resume_from = resume_from_checkpoint
 
     def score(self, dataset: Dataset) -> Scores:
         return self._score(self.predict(dataset).predictions, dataset)
@@ -199,24 +172,22 @@ class IsvqaTrainer(Trainer):
             metrics[f"{metric_key_prefix}_lp_score"] = lp_score
         return output._replace(predictions=answer_ids, label_ids=None, metrics=metrics)
 
-    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        if "loss" in logs:
-            for name, total in self._term_sums.items():
-                mean = self.accelerator.reduce(total / self._term_batches, "mean")
-                logs[f"{name}_loss"] = mean.item()
-            self._term_sums, self._term_batches = {}, 0
-        for name in ("loss", "eval_loss", "train_loss"):
-            if not math.isfinite(logs.get(name, 0.0)):
-                raise IsvqaError(
-                    f"The {name} is {logs[name]} at step {self.state.global_step}. "
-                    "Lower --learning_rate. Earlier checkpoints are untouched."
-                )
-        super().log(logs, start_time)
+    def push_to_hub(  # type: ignore[override]
+        self, commit_message: str | None = None, **options: Any
+    ) -> str | None:
+        """The model and its processor, by `model.push_to_hub`. Never the output folder."""
+        if not self.is_world_process_zero():
+            return None
+        options = self.args.push_options | options
+        return self.model.push_to_hub(
+            processor=self.processing_class, commit_message=commit_message, **options
+        )
 
-    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        super().save_model(output_dir, _internal_call)
-        # A pickle with local paths and any Hub token, which nothing reads back.
-        Path(output_dir or str(self.args.output_dir), TRAINING_ARGS_NAME).unlink(missing_ok=True)
+    def init_hf_repo(self, *args: Any, **kwargs: Any) -> None:
+        pass  # The stock one makes a public repository.
+
+    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
+        pass  # The stock one uploads whatever lies in the output folder.
 
 
 class _LaterWinsTies(TrainerCallback):

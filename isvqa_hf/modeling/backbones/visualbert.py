@@ -17,6 +17,7 @@ from isvqa_hf.modeling.layers import (
     encoder_layers,
     masked_mean,
     per_question,
+    state_at,
 )
 
 
@@ -75,8 +76,7 @@ class VisualBertBackbone(Backbone):
             )
 
         if self.reads_one_token:
-            before_separator = (questions.mask.sum(1) - 2).clamp(min=0)
-            token = states.take_along_dim(before_separator[:, None, None], dim=1)
+            token = state_at(states, questions.mask.sum(1) - 2).unsqueeze(1)  # Before [SEP].
             return BackboneOutput(
                 last(states, mask, token).squeeze(1), question, attention=attention
             )

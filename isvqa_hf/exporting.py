@@ -1,0 +1,30 @@
+"""A model as a `torch.export` program, which runs with torch alone."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+
+from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
+
+
+class _Logits(nn.Module):
+    """A program that returned transformers' output class would need transformers to load."""
+
+    def __init__(self, model: IsvqaForQuestionAnswering) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        return self.model(**inputs).logits
+
+
+def export_model(
+    model: IsvqaForQuestionAnswering, example: Mapping[str, Tensor]
+) -> ExportedProgram:
+    """A program from a dict like `example` to logits, for any numbers of questions and regions."""
+    # Export takes an axis of one for a constant.
+    inputs = {name: torch.cat([tensor, tensor]) for name, tensor in example.items()}
+    free = {name: dict.fromkeys(range(min(t.ndim, 2)), Dim.AUTO) for name, t in inputs.items()}
+    return torch.export.export(_Logits(model).eval(), (inputs,), dynamic_shapes=(free,))

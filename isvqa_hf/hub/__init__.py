@@ -1,0 +1,1 @@
+"""Model cards, and the one way to the Hub."""

@@ -1,0 +1,60 @@
+"""transformers' ways to publish a model, led through ours."""
+
+import tempfile
+from pathlib import Path
+from typing import Any, Self
+
+from transformers import PreTrainedModel
+
+from isvqa_hf.files import PathLike
+from isvqa_hf.folder import HUB_OPTIONS, PROCESSOR_FILE, find_model_folder
+from isvqa_hf.hub.staging import complete_folder
+from isvqa_hf.hub.upload import check_repo_id, push_folder
+
+_PUSH_OPTIONS = ("private", "token", "revision", "commit_message")
+
+
+class PublishedModel(PreTrainedModel):
+    """The stock methods make a public repository, and leave out the processor."""
+
+    _hub_options: dict[str, Any] | None = None
+
+    @classmethod
+    def from_pretrained(cls, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
+        loaded: Any = super().from_pretrained(*args, **kwargs)
+        model = loaded[0] if kwargs.get("output_loading_info") else loaded
+        model._hub_options = {key: kwargs[key] for key in HUB_OPTIONS if key in kwargs}
+        return loaded
+
+    def own_folder(self) -> Path | None:
+        """The model folder that it was loaded from, at the same revision."""
+        name = self.name_or_path
+        if self._hub_options is None or not name:
+            return None
+        if Path(name).is_dir() and not Path(name, PROCESSOR_FILE).exists():
+            return None
+        return find_model_folder(name, **self._hub_options)
+
+    def push_to_hub(  # type: ignore[override]
+        self, repo_id: str, *, processor: Any = None, **options: Any
+    ) -> str:
+        """Upload the model as it is now, with its processor and card.
+
+        Args:
+            processor: Needed unless the model was loaded from a folder or the Hub.
+            **options: `private` (True unless False), `token`, `revision` and `commit_message`.
+        """
+        check_repo_id(repo_id)
+        with tempfile.TemporaryDirectory() as stage:
+            self.save_pretrained(stage)
+            complete_folder(Path(stage), self.own_folder(), processor, self.config.methods)
+            return push_folder(Path(stage), repo_id, retry="call push_to_hub again.", **options)
+
+    def save_pretrained(  # type: ignore[override]
+        self, save_directory: PathLike, *args: Any, push_to_hub: bool = False, **kwargs: Any
+    ) -> None:
+        options = {name: kwargs.pop(name) for name in _PUSH_OPTIONS if name in kwargs}
+        repo_id = kwargs.pop("repo_id", Path(save_directory).name)
+        super().save_pretrained(save_directory, *args, **kwargs)
+        if push_to_hub:
+            self.push_to_hub(repo_id, **options)

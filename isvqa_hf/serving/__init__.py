@@ -1,0 +1,1 @@
+"""The local page and endpoint of `isvqa serve`."""

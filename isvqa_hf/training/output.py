@@ -1,0 +1,108 @@
+"""A run's output folder: whether it is free, and where an unfinished run goes on."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from isvqa_hf import folder as layout
+from isvqa_hf.errors import IsvqaError
+from isvqa_hf.files import flush, require_writable
+from isvqa_hf.hub.upload import published_files
+from isvqa_hf.records import Example
+from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
+from isvqa_hf.training.checkpoints import checkpoints_in, is_whole, require_resumable
+from isvqa_hf.training.model_arguments import ModelArguments
+
+_LOCK_FILE = ".training.lock"
+# The settings whose names begin so decide no weight, or do so only through the data.
+_FREE_TO_CHANGE = (
+    *("output_dir", "resume_", "run_name", "project", "trackio_", "report_to", "log", "disable_"),
+    *(
+        "hub_",
+        "push_",
+        "dataset_",
+        "save_total",
+        "save_steps",
+        "per_device_eval",
+        "eval_accumulation",
+    ),
+    *("cpu_threads", "local_rank", "ddp_", "accelerator_config", "activation_", "torch_compile"),
+    *("dataloader_num", "dataloader_p", "dataloader_multi", "use_cpu", "skip_memory"),
+    *("train_file", "validation_file", "image_root", "columns", "encoding", "region_store"),
+)
+
+
+def check_output_dir(output: Path, checkpoint: str | None = None) -> None:
+    """Refuse a folder in which training would overwrite anything but its own unfinished work."""
+    require_writable(output)
+    if checkpoint is not None:
+        require_resumable(Path(checkpoint))
+    if (output / layout.UNFINISHED_FILE).exists():
+        return
+    taken = [path.name for pattern in layout.WRITTEN_BY_TRAINING for path in output.glob(pattern)]
+    if checkpoint is not None:
+        taken = [name for name in taken if not name.startswith("checkpoint-")]
+    if taken:
+        resume = ""
+        if taken[0].startswith("checkpoint-") and (found := checkpoints_in(output)):
+            resume = f", or go on with --resume_from_checkpoint {found[-1]}"
+        raise IsvqaError(
+            f"{output} already holds {taken[0]}, which training would overwrite. "
+            f"Choose another --output_dir{resume}."
+        )
+
+
+def describe_run(
+    data: DataArguments,
+    model_args: ModelArguments,
+    args: IsvqaTrainingArguments,
+    splits: Sequence[Sequence[Example]],
+    photo_keys: Mapping[str, str],
+) -> dict[str, Any]:
+    """Everything that decides the weights, as JSON. Data counts by content, wherever it lies."""
+    digest = hashlib.sha256()
+    for number, split in enumerate(splits):
+        for e in split:
+            photos = [path and photo_keys[path] for path in e.images]
+            row = number, e.question, photos, e.answers, e.type, e.consensus, e.accuracy_rule
+            digest.update(json.dumps(row).encode())
+    settings = vars(data) | vars(model_args) | args.to_dict()
+    run = {name: value for name, value in settings.items() if not name.startswith(_FREE_TO_CHANGE)}
+    run |= {"processes": args.world_size, "data": digest.hexdigest()}
+    return json.loads(json.dumps(run, default=str))
+
+
+@contextmanager
+def unfinished(output: Path, is_writer: bool) -> Iterator[None]:
+    """Marks the folder until the block has ended well, and keeps a second run out of it."""
+    if not is_writer:
+        yield
+        return
+    try:
+        lock = FileLock(output / _LOCK_FILE).acquire(timeout=0)
+    except Timeout as error:
+        raise IsvqaError(
+            f"Another run is training in {output}. Wait for it, or choose another --output_dir."
+        ) from error
+    with lock:
+        if (output / layout.UNFINISHED_FILE).exists():
+            _clear_broken_saves(output)
+        (output / layout.UNFINISHED_FILE).touch()
+        yield
+        for name in published_files(output):
+            flush(output / name)
+        (output / layout.UNFINISHED_FILE).unlink()
+    (output / _LOCK_FILE).unlink(missing_ok=True)
+
+
+def _clear_broken_saves(output: Path) -> None:
+    for checkpoint in reversed(checkpoints_in(output)):
+        if is_whole(checkpoint):
+            return
+        shutil.rmtree(checkpoint)

@@ -1,0 +1,175 @@
+"""Publishing, against a mock on loopback; and the model card."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import threading
+
+import pytest
+import torch
+from conftest import QUESTIONS
+from hub_mock import TOKEN, Hub
+from huggingface_hub import ModelCard, constants
+
+from isvqa_hf import (
+    IsvqaError,
+    IsvqaForQuestionAnswering,
+    IsvqaPredictor,
+    IsvqaProcessor,
+    IsvqaTrainer,
+    IsvqaTrainingArguments,
+)
+
+FILES = """README.md calibration.json config.json extractor/config.json extractor/model.safetensors
+model.safetensors priors.json processor_config.json results.json tokenizer.json
+tokenizer_config.json""".split()
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with Hub() as hub:
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
+        monkeypatch.setenv("HF_TOKEN", TOKEN)
+        yield hub
+        hub.shutdown()
+
+
+@pytest.fixture
+def littered(trained, rooms, tmp_path):
+    folder = shutil.copytree(trained, tmp_path / "my model")
+    for name in (".env", "notes.json", "extractor/notes.json", "training_args.bin"):
+        (folder / name).write_text(TOKEN)
+    shutil.copy(rooms / "train.csv", folder)
+    return folder
+
+
+def assert_nothing_leaked(hub, tmp_path):
+    sent = b"".join(hub.bodies + [d for repo in hub.repos.values() for d in repo.files.values()])
+    for secret in (TOKEN, str(tmp_path.parent), "_0.png", *QUESTIONS):
+        assert secret.encode() not in sent
+
+
+def test_push_sends_the_listed_files_to_a_private_repository(isvqa, hub, littered, tmp_path):
+    assert isvqa("push", littered, "owner/rooms", "--dry_run").out.split() == FILES
+    assert not hub.bodies
+    assert isvqa("push", littered, "owner/rooms", "--json").json["url"] == f"{hub.url}/owner/rooms"
+    assert isvqa("push", littered, "owner/open", "--public").code == 0
+    assert [(r.private, sorted(r.files)) for r in hub.repos.values()] == [
+        (True, FILES),
+        (False, FILES),
+    ]
+    assert_nothing_leaked(hub, tmp_path)
+
+
+def test_the_published_card_and_every_loader_work_by_name(isvqa, hub, trained, rooms, tmp_path):
+    isvqa("push", trained, "owner/rooms")
+    for name, photo in (("left.jpg", "1_0.png"), ("right.jpg", "1_1.png")):
+        shutil.copy(rooms / photo, tmp_path / name)
+    photos = [tmp_path / "left.jpg", tmp_path / "right.jpg"]
+    [snippet] = re.findall(
+        r"```python\n(.*?)```", hub.repos["owner/rooms"].files["README.md"].decode(), re.S
+    )
+    script = f"""{snippet}
+print(answers[0]["answer"])
+from transformers import AutoModelForVisualQuestionAnswering, AutoProcessor, pipeline
+asked = dict(images=["left.jpg", "right.jpg"], text="what color is the left wall?")
+model = AutoModelForVisualQuestionAnswering.from_pretrained("owner/rooms")
+logits = model(**AutoProcessor.from_pretrained("owner/rooms")(**asked)).logits
+print(model.config.id2label[logits.argmax().item()])
+pipe = pipeline("image-set-question-answering", "owner/rooms")
+print(pipe(question=asked["text"], images=asked["images"])[0]["answer"])
+"""
+    online = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "HF_HOME": str(tmp_path / "home")}
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=tmp_path,
+        env=os.environ | online,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    local = IsvqaPredictor.from_pretrained(trained)("how many chairs are there?", photos)
+    assert done.stdout.split() == [local[0]["answer"], "green", "green"], done.stderr
+
+
+@pytest.mark.parametrize("step", ["create", "lfs_put", "commit"])
+def test_a_failed_upload_leaves_the_model_whole_and_its_retry_works(isvqa, hub, littered, step):
+    before = {path: path.read_bytes() for path in littered.rglob("*") if path.is_file()}
+    hub.refuses = step
+    message = isvqa("push", littered, "owner/rooms").error
+    assert not any(repo.files for repo in hub.repos.values())
+    assert before == {path: path.read_bytes() for path in littered.rglob("*") if path.is_file()}
+    hub.refuses = None
+    assert isvqa(*shlex.split(message.partition("run: isvqa ")[2])).code == 0
+    assert sorted(hub.repos["owner/rooms"].files) == FILES
+
+
+def test_push_to_hub_after_training(isvqa, hub, quick, tiny_bert, tmp_path, monkeypatch):
+    monkeypatch.delenv("HF_TOKEN")
+    flags = ["train", *quick, "--text_encoder", tiny_bert, "--push_to_hub", "--hub_token", TOKEN]
+    assert "no name on the Hub" in isvqa(*flags, "--output_dir", tmp_path / "a b").error
+    result = isvqa(*flags, "--output_dir", tmp_path / "rooms", "--save_steps", 2)
+    assert f"published at {hub.url}/owner/rooms" in result.out
+    assert hub.repos["owner/rooms"].private
+    assert {"README.md", "results.json"} < hub.repos["owner/rooms"].files.keys() < {*FILES}
+    assert_nothing_leaked(hub, tmp_path)
+    assert not any(TOKEN.encode() in p.read_bytes() for p in tmp_path.rglob("*") if p.is_file())
+
+
+def test_a_models_push_drops_the_scores_of_other_weights(hub, littered, tmp_path):
+    model = IsvqaForQuestionAnswering.from_pretrained(littered)
+    model.push_to_hub("owner/rooms")
+    repo = hub.repos["owner/rooms"]
+    assert (repo.private, sorted(repo.files)) == (True, FILES)
+    assert b"images swapped" in repo.files["README.md"]
+
+    with torch.no_grad():
+        model.head.classifier.bias += 1
+    model.save_pretrained(tmp_path / "copy", push_to_hub=True, repo_id="owner/rooms")
+    assert {*FILES} - repo.files.keys() == {"results.json", "calibration.json"}
+    assert b"no validation scores" in repo.files["README.md"]
+    assert_nothing_leaked(hub, tmp_path)
+
+
+def test_a_new_model_is_pushed_with_a_processor_or_not_at_all(hub, trained, tmp_path):
+    model = IsvqaForQuestionAnswering.from_backbone(trained)
+    with pytest.raises(IsvqaError, match="Pass processor="):
+        model.push_to_hub("owner/rooms")
+    args = IsvqaTrainingArguments(str(tmp_path), push_to_hub=True, hub_model_id="owner/rooms")
+    trainer = IsvqaTrainer(model, args, processing_class=IsvqaProcessor.from_pretrained(trained))
+    assert not hub.repos
+    (tmp_path / ".env").write_text(TOKEN)
+    trainer.save_model()
+    assert hub.repos["owner/rooms"].private
+    assert "extractor/model.safetensors" in hub.repos["owner/rooms"].files
+    assert_nothing_leaked(hub, tmp_path)
+
+
+def test_the_card_has_valid_metadata_and_keeps_users_text_as_text(
+    isvqa, quick, tiny_bert, tmp_path, monkeypatch
+):
+    cached = tmp_path / "cache" / "models--owner--bert"
+    shutil.copytree(tiny_bert, cached / "snapshots" / ("0" * 40))
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text("0" * 40)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    name = "rooms\n---\n<script>{{ 7 * 7 }} [x](y)"
+    flags = ["--text_encoder", "owner/bert", "--losses", "rubi", "--output_dir", tmp_path / "m"]
+    result = isvqa("train", *quick, *flags, "--dataset_name", name, "--dataset_license", "CC BY")
+    assert result.code == 0, result.err
+
+    card = ModelCard.load(tmp_path / "m" / "README.md")
+    assert card.data.base_model == "owner/bert"
+    assert card.data.pipeline_tag == "visual-question-answering"
+    figures = {found.metric_name: found.metric_value for found in card.data.eval_results}
+    printed = re.findall(r"^ +([\d.]+)  (.+)$", result.out, re.M)
+    assert figures == {label: float(figure) for figure, label in printed}
+    assert len(figures) == 4
+    assert r"Data: rooms \-\-\- \<script\>\{\{ 7 \* 7 \}\} \[x\]\(y\)" in card.text
+    assert all(words in card.text for words in ("licence: CC BY", "Methods: rubi", "## Limits"))

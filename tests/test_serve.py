@@ -1,0 +1,150 @@
+"""`isvqa serve`, as its users reach it: over loopback, from a program and from a browser."""
+
+import base64
+import io
+import json
+import random
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from conftest import QUESTIONS
+from PIL import Image
+from playwright.sync_api import expect
+
+from isvqa_hf import IsvqaPredictor
+
+
+@pytest.fixture(scope="module")
+def server(trained):
+    command = [sys.executable, "-m", "isvqa_hf", "serve", str(trained), "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            url = process.stdout.readline().split()[-1]
+            yield SimpleNamespace(url=url, process=psutil.Process(process.pid))
+        finally:
+            process.kill()
+
+
+def send(server, body, headers=None, path="/ask"):
+    connection = HTTPConnection(server.url.removeprefix("http://"), timeout=60)
+    connection.request("GET" if body is None else "POST", path, body, headers or {})
+    with connection.getresponse() as response:
+        content = response.read()
+    connection.close()
+    return response.status, json.loads(content) if content.startswith(b"{") else content
+
+
+def as_json(question, photos, **more):
+    images = [base64.b64encode(p).decode() if isinstance(p, bytes) else p for p in photos]
+    return json.dumps({"question": question, "images": images, **more}).encode(), {}
+
+
+def as_form(question, photos):
+    body = b""
+    for name, value in [("question", question), *(("images", photo) for photo in photos)]:
+        file = '; filename="../x"' if isinstance(value, bytes) else ""
+        body += f'--edge\r\nContent-Disposition: form-data; name="{name}"{file}\r\n\r\n'.encode()
+        body += (value if file else value.encode()) + b"\r\n"
+    return body + b"--edge--\r\n", {"Content-Type": "multipart/form-data; boundary=edge"}
+
+
+def walls(rooms, room):
+    return [(rooms / f"{room}_{side}.png").read_bytes() for side in (0, 1)]
+
+
+@pytest.fixture(scope="module")
+def bad_requests(rooms):
+    """Each with its status and a part of its message."""
+    photo, path, huge = walls(rooms, 0)[0], str(rooms / "0_0.png"), io.BytesIO()
+    Image.new("1", (10_001, 10_000)).save(huge, "PNG")
+    return [
+        (as_json("what?", [path]), 400, "No path or address"),
+        (as_form("what?", [path]), 400, "No path or address"),
+        (as_json("what?", [photo[:40]]), 400, "photo"),
+        (as_form("what?", [b"text"]), 400, "is not a photo"),
+        (as_form("what?", [huge.getvalue()]), 400, "100 megapixels"),
+        (as_json("what?", [photo] * 65), 400, "limit is 64"),
+        (as_form("what?", [photo] * 65), 400, "64"),
+        (as_form("what?", []), 400, "no image"),
+        (as_form("x" * 2001, [photo]), 400, "limit is 2,000"),
+        (as_json(" ", [photo]), 400, "blank"),
+        (as_json(7, [photo]), 400, "question"),
+        (as_json("\ud800", [photo]), 400, "UTF-8"),
+        (as_json("what?", [photo], top_k=0), 400, "top_k"),
+        ((b"[" * 100 + b"]" * 100, {}), 400, "64 levels"),
+        ((b"\xff" + b"[" * 100, {}), 400, "UTF-8"),
+        ((b"x", {"Content-Type": "multipart/form-data; boundary=edge"}), 400, ""),
+        ((b"", {"Content-Length": str(10**9)}), 413, "smaller photos"),
+        ((as_json("what?", [photo])[0], {"Sec-Fetch-Site": "cross-site"}), 403, "Another site"),
+    ]
+
+
+def test_it_listens_on_loopback_alone_and_serves_only_its_page(server):
+    addresses = {c.laddr.ip for c in server.process.net_connections()}
+    assert addresses == {"127.0.0.1"}
+    assert send(server, None, path="/")[0] == 200
+    assert send(server, None, {"Host": "other.example"}, path="/")[0] == 400
+    assert [send(server, None, path=path)[0] for path in ("/app.py", "/../app.py")] == [404] * 2
+
+
+def test_a_taken_port_gets_a_message(server, isvqa, trained):
+    assert "another --port" in isvqa("serve", trained, "--port", server.url.split(":")[-1]).error
+
+
+def test_eight_clients_each_get_their_own_answer_and_memory_stays_flat(
+    server, trained, rooms, bad_requests
+):
+    alone, rng = IsvqaPredictor.from_pretrained(trained, cache_bytes=0), random.Random(0)
+    cases = bad_requests * 2
+    while len(cases) < 200:
+        question, photos = rng.choice(QUESTIONS), walls(rooms, rng.randrange(63))
+        request = rng.choice([as_json, as_form])(question, photos)
+        cases.append((request, 200, alone(question, photos)))
+    rng.shuffle(cases)
+
+    def check(case):
+        request, expected_status, expected = case
+        status, reply = send(server, *request)
+        assert status == expected_status, reply
+        if status == 200:
+            assert reply["answers"] == [a | {"score": pytest.approx(a["score"])} for a in expected]
+        else:
+            assert expected in reply["error"]
+
+    memory = []
+    for _ in range(3):
+        with ThreadPoolExecutor(8) as clients:
+            list(clients.map(check, cases))
+        memory.append(server.process.memory_info().rss)
+    assert memory[-1] - memory[0] < 8e6  # Less than the encoded sets of 400 requests.
+
+
+def test_in_a_browser_two_photos_go_up_and_the_answer_comes_back(server, browser, rooms):
+    page, urls, troubles = browser.new_page(viewport={"width": 375, "height": 700}), [], []
+    page.on("request", lambda request: urls.append(request.url))
+    page.on("pageerror", lambda error: troubles.append(error))
+    page.goto(server.url)
+    page.get_by_label("Question").fill("what color is the right wall?")
+    page.get_by_role("button", name="Ask").click()
+    expect(page.get_by_role("status")).to_contain_text("no image")
+
+    left, right = walls(rooms, 7)
+    files = {"<b>left.png": left, "right.png": right}
+    page.locator("#files").set_input_files(
+        [{"name": name, "mimeType": "image/png", "buffer": data} for name, data in files.items()]
+    )
+    page.get_by_role("button", name="Ask").click()
+    expect(page.get_by_role("listitem").first).to_contain_text("blue")
+    expect(page.locator("figure").nth(1).locator(".region").first).to_be_visible()
+    expect(page.locator("figcaption").first).to_contain_text("<b>left.png")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+    page.get_by_role("button", name="Remove").first.click()
+    expect(page.get_by_role("listitem")).to_have_count(0)
+    assert all(url.removeprefix("blob:").startswith(server.url) for url in urls)
+    assert not troubles
