@@ -99,7 +99,8 @@ def lxmert(contest: Contest, args: argparse.Namespace) -> None:
 
 
 def visualbert(contest: Contest, args: argparse.Namespace) -> None:
-    config = hf.VisualBertConfig(visual_embedding_dim=FEATURES, num_labels=ANSWERS)
+    config = hf.VisualBertConfig(visual_embedding_dim=FEATURES)
+    config.num_labels = ANSWERS
     region_models(contest, args, hf.VisualBertForQuestionAnswering(config), "VisualBERT")
 
 

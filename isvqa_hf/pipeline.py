@@ -13,7 +13,11 @@ TASK = "image-set-question-answering"
 class ImageSetPipeline(Pipeline):
     """`pipe(question=..., images=[...])`, or one such dict, or a list of them."""
 
-    _load_processor = _load_tokenizer = _load_image_processor = _load_feature_extractor = False
+    # Our processor holds them all, and is of no class that `pipeline` would accept.
+    _load_processor: Any = False
+    _load_tokenizer: Any = False
+    _load_image_processor: Any = False
+    _load_feature_extractor: Any = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         # Not at the top: this module is imported from within transformers' own imports.
@@ -29,26 +33,24 @@ class ImageSetPipeline(Pipeline):
             processor = IsvqaProcessor.from_pretrained(folder)
         self.predictor = IsvqaPredictor(model, processor, self.device)
 
-    def __call__(self, inputs: Any = None, *, top_k: int | None = None, **asked: Any) -> Any:
+    def __call__(self, inputs: Any = None, *args: Any, **options: Any) -> Any:
         # Sets differ in size, so they cannot be stacked as the base class would stack them.
-        for name in ("batch_size", "num_workers"):
-            asked.pop(name, None)
-        inputs = asked if inputs is None else inputs
-        return super().__call__(inputs, top_k=top_k, batch_size=1, num_workers=0)
+        one_by_one = {"top_k": options.get("top_k"), "batch_size": 1, "num_workers": 0}
+        return super().__call__(options if inputs is None else inputs, **one_by_one)
 
     def _sanitize_parameters(self, top_k: int | None = None, **_: Any) -> tuple[Any, Any, Any]:
         return {}, {} if top_k is None else {"top_k": top_k}, {}
 
-    def preprocess(self, inputs: Any, **_: Any) -> dict[str, Any]:
-        if not isinstance(inputs, dict) or not {"question", "images"} <= inputs.keys():
+    def preprocess(self, input_: Any, **_: Any) -> dict[str, Any]:
+        if not isinstance(input_, dict) or not {"question", "images"} <= input_.keys():
             raise IsvqaError('Give a "question" and its "images".')
-        return {"questions": inputs["question"], "images": inputs["images"]}
+        return {"questions": input_["question"], "images": input_["images"]}
 
-    def _forward(self, inputs: dict[str, Any], **options: Any) -> Any:
-        return {"answers": self.predictor(**inputs, **options)}
+    def _forward(self, input_tensors: dict[str, Any], **options: Any) -> Any:
+        return {"answers": self.predictor(**input_tensors, **options)}
 
-    def postprocess(self, outputs: Any, **_: Any) -> Any:
-        return outputs["answers"]
+    def postprocess(self, model_outputs: Any, **_: Any) -> Any:
+        return model_outputs["answers"]
 
 
 PIPELINE_REGISTRY.register_pipeline(

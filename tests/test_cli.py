@@ -40,7 +40,7 @@ def test_bad_data_stops_training_before_anything_is_fetched(isvqa, rooms, tmp_pa
         (["--hidden_size", 50], "multiple of 32"),
         (["--model_name_or_path", "absent"], "absent cannot be loaded"),
         (["--resume_from_checkpoint", "absent"], "whole checkpoint"),
-        (["--push_to_hub"], "not supported"),
+        (["--push_to_hub", "--hub_model_id", "a/b/c"], "no name on the Hub"),
         (["--bf16", "--fp16"], "At most one"),
         (["--backbone", "visualbert", "--cross_layers", 2], "no cross_layers"),
         (["--answer_list", "answers.txt"], "--model_name_or_path"),
@@ -93,7 +93,7 @@ def test_folders_that_are_no_model(isvqa, trained, rooms, tiny_bert, tmp_path):
     assert "cannot be loaded" in error(copy)
     (copy / "tokenizer.json").unlink()
     assert "lacks tokenizer.json" in error(copy)
-    (copy / "config.json").write_text('{"model_type": "isvqa", "format_version": 2}')
+    (copy / "config.json").write_text('{"model_type": "isvqa", "format_version": 99}')
     assert "Upgrade isvqa_hf" in error(copy)
 
 

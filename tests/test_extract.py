@@ -275,7 +275,7 @@ def photos(rooms, monkeypatch):
 
 def test_interrupted_extraction_goes_on_where_it_stopped(photos, tmp_path):
     class Interrupted(BlobExtractor):
-        left = 6
+        left = 18  # Two into the second batch.
 
         def __call__(self, photo):
             if not self.left:
@@ -285,7 +285,7 @@ def test_interrupted_extraction_goes_on_where_it_stopped(photos, tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         RegionStore.for_extractor(BlobExtractor(), tmp_path).fill(Interrupted(), *photos)
-    assert RegionStore.for_extractor(BlobExtractor(), tmp_path).fill(BlobExtractor(), *photos) == 14
+    assert RegionStore.for_extractor(BlobExtractor(), tmp_path).fill(BlobExtractor(), *photos) == 4
 
 
 def test_two_jobs_share_the_work_and_both_end_with_every_photo(photos, tmp_path):

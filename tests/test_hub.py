@@ -172,4 +172,4 @@ def test_the_card_has_valid_metadata_and_keeps_users_text_as_text(
     assert figures == {label: float(figure) for figure, label in printed}
     assert len(figures) == 4
     assert r"Data: rooms \-\-\- \<script\>\{\{ 7 \* 7 \}\} \[x\]\(y\)" in card.text
-    assert all(words in card.text for words in ("licence: CC BY", "Methods: rubi", "## Limits"))
+    assert all(words in card.text for words in ("licence: CC BY", "Methods: `rubi`", "## Limits"))

@@ -29,8 +29,8 @@ def test_one_question_gives_ranked_answers(predictor, photos):
     assert predictor(QUESTIONS[0], photos[::-1], top_k=1)[0]["answer"] == "Red"
 
 
-def test_many_questions_encode_the_set_once(predictor, photos):
-    calls = []
+def test_many_questions_encode_the_set_once(trained, photos):
+    predictor, calls = IsvqaPredictor.from_pretrained(trained, cache_bytes=0), []
     with predictor.model.backbone.region_embeddings.register_forward_hook(
         lambda *_: calls.append(1)
     ):

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from isvqa_hf import Example, RegionSet, RegionStore
+from isvqa_hf.batching import SetCollator
 from isvqa_hf.loss_inputs import LOSS_INPUTS, TrainingData
 from isvqa_hf.object_names import LabelMatcher
 from isvqa_hf.records import Detection
@@ -94,7 +95,7 @@ def data(tmp_path):
     return TrainingData(
         prepared=Dataset.from_dict({"photo_keys": [keys for *_, keys in rows]}),
         examples=[Example("", question, (), (answer,)) for question, answer, _ in rows],
-        store=store,
+        collator=SetCollator(store, pad_id=0, answer_count=3),
         processor=SimpleNamespace(extractor=SimpleNamespace(object_names=LABELS)),
         config=SimpleNamespace(answers=["3", "red", "2"], object_names=["person", "car"]),
     )

@@ -30,8 +30,11 @@ PAIRS = [
     (backbone, method)
     for backbone in BACKBONES
     for method, settings in METHODS.items()
-    if BACKBONES[backbone].reads_images
-    or not any(LOSSES[name].needs_images for name in settings["losses"])
+    if all(
+        BACKBONES[backbone].reads_images >= loss.needs_images
+        and BACKBONES[backbone].reads_regions >= loss.needs_regions
+        for loss in map(LOSSES.get, settings["losses"])
+    )
 ]
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "answer_dropout_prob": 0.0}
 Z = torch.tensor([[2.0, 1, 0]])

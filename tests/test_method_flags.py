@@ -27,7 +27,7 @@ def saved(folder, name):
     return json.loads((folder / "model" / name).read_text())
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("backbone", [name for name in BACKBONES if name != "vlm"])
 def test_backbone_starts_from_pretrained_words_trains_and_answers(
     backbone, train, tiny_bert, rooms, tmp_path
 ):

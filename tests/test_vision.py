@@ -13,7 +13,9 @@ from isvqa_hf.vision.photos import open_photo, photo_keys
 
 
 @pytest.fixture(params=EXTRACTORS)
-def extractor(request, tiny_dino, tiny_detr):
+def extractor(request, tiny_dino, tiny_detr, tiny_vlm):
+    if request.param == "image_tokens":
+        return create_extractor(request.param, str(tiny_vlm))
     networks = {"grid": tiny_dino, "detector": tiny_detr}.items()
     return create_extractor(
         request.param, *(part in request.param and str(n) for part, n in networks)

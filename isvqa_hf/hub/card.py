@@ -34,7 +34,7 @@ def write_model_card(
         tags=["image-sets", config["backbone"], *methods],
         base_model=config["base_model"],
         model_name=f"isvqa-{config['backbone']}",
-        eval_results=summary and _results(summary, credit.name or "unnamed"),
+        eval_results=_results(summary, credit.name or "unnamed") if summary else None,
     )
     source = (files(__package__) / "card.md").read_text(encoding="utf-8")
     card = Template(source, undefined=StrictUndefined, trim_blocks=True).render(

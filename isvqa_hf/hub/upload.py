@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
@@ -49,7 +49,7 @@ def push_folder(
             api.create_branch(repo.repo_id, branch=revision, exist_ok=True)
         # An earlier model's calibration or scores would be taken for this one's.
         stale = {*api.list_repo_files(repo.repo_id, revision=revision)} & {*layout.PUBLISHED}
-        changes = [
+        changes: list[CommitOperation] = [
             *(CommitOperationAdd(name, _content(folder / name, repo.repo_id)) for name in names),
             *(CommitOperationDelete(name) for name in sorted(stale - {*names})),
         ]

@@ -60,9 +60,11 @@ class CausalAttention(nn.Module):
 
     def forward(self, normed: Tensor, memory: Tensor, layout: Layout) -> Tensor:
         queries = layout.packing.unpack(layout.rotate(self._heads(self.query(normed))))
+        keys, values = memory.transpose(1, 2).chunk(2, dim=1)
         read = functional.scaled_dot_product_attention(
             queries.transpose(1, 2),
-            *memory.transpose(1, 2).chunk(2, dim=1),  # type: ignore[arg-type]
+            keys,
+            values,
             attn_mask=layout.mask,
             is_causal=layout.mask is None,
             enable_gqa=True,

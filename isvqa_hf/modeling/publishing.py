@@ -20,7 +20,7 @@ class PublishedModel(PreTrainedModel):
     _hub_options: dict[str, Any] | None = None
 
     @classmethod
-    def from_pretrained(cls, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
+    def from_pretrained(cls, *args: Any, **kwargs: Any) -> Self:
         loaded: Any = super().from_pretrained(*args, **kwargs)
         model = loaded[0] if kwargs.get("output_loading_info") else loaded
         model._hub_options = {key: kwargs[key] for key in HUB_OPTIONS if key in kwargs}
@@ -35,9 +35,7 @@ class PublishedModel(PreTrainedModel):
             return None
         return find_model_folder(name, **self._hub_options)
 
-    def push_to_hub(  # type: ignore[override]
-        self, repo_id: str, *, processor: Any = None, **options: Any
-    ) -> str:
+    def push_to_hub(self, repo_id: str, *, processor: Any = None, **options: Any) -> str:
         """Upload the model as it is now, with its processor and card.
 
         Args:
@@ -50,7 +48,7 @@ class PublishedModel(PreTrainedModel):
             complete_folder(Path(stage), self.own_folder(), processor, self.config.methods)
             return push_folder(Path(stage), repo_id, retry="call push_to_hub again.", **options)
 
-    def save_pretrained(  # type: ignore[override]
+    def save_pretrained(
         self, save_directory: PathLike, *args: Any, push_to_hub: bool = False, **kwargs: Any
     ) -> None:
         options = {name: kwargs.pop(name) for name in _PUSH_OPTIONS if name in kwargs}

@@ -58,8 +58,9 @@ def adapt_config(
                 f"{checkpoint.name} has {key} {checkpoint.settings[key]}, not {value}. Leave the "
                 "setting out, or start without pretrained weights (--text_encoder none)."
             )
-    origin = {} if Path(checkpoint.name).exists() else {"base_model": checkpoint.name}
-    config = IsvqaConfig(**checkpoint.settings | origin | settings)
+    config = IsvqaConfig(**checkpoint.settings | settings)
+    if not Path(checkpoint.name).exists():
+        config.base_model = checkpoint.name
     if known := (checkpoint.answers if answers is None else answers):
         config.set_answers(known)
     elif checkpoint.answer_count:

@@ -26,4 +26,4 @@ def level_answers(
     counts = Counter(answer for row in training["answer_ids"][:] for answer in row)
     bias = model.head.classifier.bias
     frequencies = bias.new_tensor([counts[answer] + 1 for answer in range(len(bias))])
-    bias += frequencies.log() - torch.cat(logits).mean(0)
+    bias.add_(frequencies.log() - torch.cat(logits).mean(0))

@@ -91,8 +91,12 @@ def finetune(
             trainer.save_model(_internal_call=True)  # Without its push: the card is still to come.
             if eval_dataset is not None:
                 can_swap = len({example.images for example in validation}) > 1
-                swapped = trainer.score(prepare(swap_image_sets(validation))) if can_swap else None
-                summary = Summary(trainer.score(eval_dataset), swapped and swapped.accuracy)
+                swapped = (
+                    trainer.score(prepare(swap_image_sets(validation))).accuracy
+                    if can_swap
+                    else None
+                )
+                summary = Summary(trainer.score(eval_dataset), swapped)
         if args.should_save:
             _seen_photos(assembly, (training, validation), photo_keys).write(output)
             _write_results(output, trainer, summary)
@@ -101,6 +105,7 @@ def finetune(
             write_model_card(output, model.config.methods, summary, credit)
     if args.should_save:  # Until now the last checkpoint was needed, to resume from.
         prune(output, args.save_total_limit, trainer.state.best_model_checkpoint, keep_newest=False)
+    trainer.accelerator.wait_for_everyone()
     return summary
 
 
