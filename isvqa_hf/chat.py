@@ -1,7 +1,7 @@
 """The tokens that a vision-language model expects around images and a question."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from transformers import PreTrainedTokenizerBase
 
@@ -29,9 +29,9 @@ class ChatFrame:
             raise IsvqaError(
                 f"{tokenizer.name_or_path} has no chat template. Use an Instruct model."
             )
-        content = [{"type": "image"}, {"type": "text", "text": _QUESTION}]
+        content: Any = [{"type": "image"}, {"type": "text", "text": _QUESTION}]
         prompt = tokenizer.apply_chat_template(
-            [{"role": "user", "content": content}],  # type: ignore[dict-item]
+            [{"role": "user", "content": content}],
             add_generation_prompt=True,
             tokenize=False,
         )

@@ -38,7 +38,8 @@ def run_demo(folder: Path, seed: int = 0, train_scenes: int | None = None) -> De
     scenes = folder / "scenes"
     check_output_dir(folder)
     check_page(folder / _REPORT)
-    if scenes.exists() and not (folder / UNFINISHED_FILE).exists():
+    resumes = (folder / UNFINISHED_FILE).exists()
+    if scenes.exists() and not resumes:
         raise IsvqaError(f"{scenes} exists already. Choose another --output_dir.")
     settings = SceneSettings(seed=seed)
     if train_scenes is not None:
@@ -48,7 +49,7 @@ def run_demo(folder: Path, seed: int = 0, train_scenes: int | None = None) -> De
     recipe = SHIPPED_RECIPES / "demo.yaml"
     flags = [f"--train_file={scenes / 'train.csv'}", f"--output_dir={folder}", f"--seed={seed}"]
     arguments = parse_arguments([str(recipe), *flags])
-    _, test_table = write_scenes(scenes, settings)
+    test_table = scenes / "test.csv" if resumes else write_scenes(scenes, settings)[1]
     finetune(*arguments)
 
     test = read_examples(test_table)

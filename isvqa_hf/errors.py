@@ -12,3 +12,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence suggesting the closest known spelling, or nothing when none is close."""
     matches = get_close_matches(word, list(known), n=1, cutoff=0.7)
     return f" Did you mean {matches[0]}?" if matches else ""
+
+
+def cause_of(error: Exception) -> str:
+    """A library's or the system's own account of a failure, in one line."""
+    return getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from isvqa_hf.errors import IsvqaError
+from isvqa_hf.errors import IsvqaError, cause_of
 from isvqa_hf.limits import MAX_FILE_BYTES, MAX_JSON_DEPTH
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -27,7 +27,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or error
+        cause = cause_of(error)
         raise IsvqaError(f"{path}: cannot be read ({cause}). Check the path and file.") from error
     if len(content) > MAX_FILE_BYTES:
         raise IsvqaError(f"{path}: holds over {MAX_FILE_BYTES:,} bytes of text. Split it.")
@@ -91,7 +91,7 @@ def writing(path: Path, kind: type[Exception] = OSError) -> Iterator[None]:
     except IsvqaError:
         raise
     except kind as error:
-        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        cause = cause_of(error)
         raise IsvqaError(
             f"{path} cannot be written ({cause}). What was there is unharmed: "
             "make room or choose another place, and run the command again."
@@ -114,3 +114,9 @@ def require_writable(folder: Path) -> None:
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise IsvqaError(f"{nearest} is not a folder that can be written to. Choose another place.")
+
+
+def require_new_file(path: Path, flag: str) -> None:
+    if path.exists():
+        raise IsvqaError(f"{path} exists already. Choose another {flag}.")
+    require_writable(path.parent)

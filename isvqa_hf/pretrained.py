@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
 from transformers.utils import logging
 
-from isvqa_hf.errors import IsvqaError
+from isvqa_hf.errors import IsvqaError, cause_of
 from isvqa_hf.folder import VLM_TYPES
 
 DEFAULT_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -25,7 +25,7 @@ def loading(name: object) -> Iterator[None]:
     except IsvqaError:
         raise
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = cause_of(error)
         raise IsvqaError(
             f"{name} cannot be loaded ({cause}). Check the path, or the name and your connection."
         ) from error

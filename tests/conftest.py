@@ -9,10 +9,13 @@ import contextlib
 import io
 import json
 import shutil
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from hub_mock import TOKEN, Hub
+from huggingface_hub import constants
 from hypothesis import settings
 from PIL import Image
 from playwright.sync_api import sync_playwright
@@ -72,6 +75,21 @@ def browser():
         pytest.skip("chromium is not on the PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with Hub() as hub:
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+        files = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", files)
+        monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", hub.url)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
+        monkeypatch.setenv("HF_TOKEN", TOKEN)
+        yield hub
+        hub.shutdown()
 
 
 def write_rooms(folder, name, count, first=0):

@@ -1,31 +1,148 @@
+"""The snippets and commands that the docs show, run on small data with tiny pretrained models."""
+
+import base64
+import csv
+import json
 import re
+import shlex
 import shutil
 
+import numpy as np
+import openpyxl
 import pytest
 from conftest import ROOT
+from tiny import tiny_model, training_batch
+
+from isvqa_hf.modeling.backbones import BACKBONES
+from isvqa_hf.modeling.losses import LOSSES
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language, pages):
+    return {
+        f"{page.parent.name}/{page.name}-{number}": code
+        for page in pages
+        for number, code in enumerate(
+            re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+        )
+    }
+
 
 SNIPPETS = {
-    f"{page.name}-{number}": code
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+    name: code
+    for name, code in blocks("python", [*PAGES, *ROOT.glob("isvqa_hf/**/README.md")]).items()
     if not re.search('"(drivelm|nlvr)', code)  # test_real_data.py runs these on their data.
+}
+COMMANDS = {
+    name: [shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines()]
+    for name, code in blocks("sh", PAGES).items()
 }
 
 
-@pytest.mark.parametrize("name", SNIPPETS)
-def test_python_in_the_docs_runs_and_gives_the_figures_it_shows(
-    name, trained, rooms, tmp_path, monkeypatch
-):
+@pytest.fixture
+def desk(trained, rooms, tmp_path, monkeypatch):
+    """The current folder, with the files that the docs take for granted."""
     shutil.copytree(rooms, tmp_path, dirs_exist_ok=True)
-    shutil.copytree(trained, tmp_path / "runs" / "rooms")
-    for copy, original in {
-        "left.jpg": "0_0.png",
-        "right.jpg": "0_1.png",
-        "test.csv": "validation.csv",
-    }.items():
+    for name in ("rooms", "plain", "regularized", "blind"):
+        shutil.copytree(trained, tmp_path / "runs" / name)
+    copies = {"left.jpg": "0_0.png", "right.jpg": "0_1.png", "test.csv": "validation.csv"}
+    for copy, original in (copies | {"questions.csv": "train.csv"}).items():
         shutil.copy(rooms / original, tmp_path / copy)
     monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", SNIPPETS)
+def test_python_in_the_docs_runs_and_gives_the_figures_it_shows(name, desk):
     names = {}
     exec(SNIPPETS[name], names)
     for expression, figure in re.findall(r"^(.+)  # ([\d.]+)$", SNIPPETS[name], re.M):
         assert eval(expression, names) == pytest.approx(float(figure), abs=0.01)
+
+
+def test_the_docs_backbone_and_loss_train(monkeypatch):
+    exec(next(code for code in SNIPPETS.values() if "MeanBackbone" in code), names := {})
+    monkeypatch.setitem(BACKBONES, "mean", names["MeanBackbone"])
+    monkeypatch.setitem(LOSSES, "small_logits", names["SmallLogits"])
+    model = tiny_model("mean", losses=["small_logits"]).train()
+    output = model(**training_batch(model))
+    output.loss.backward()
+    assert list(output.loss_terms) == ["answer", "small_logits"]
+    assert all(parameter.grad.any() for parameter in model.parameters())
+
+
+def write_other_data(desk):
+    with (desk / "train.csv").open("a") as file:  # Questions are generated about lone objects.
+        file.writelines(f"{room}_0.png,what?,Red\n" for room in range(9))
+    book = openpyxl.Workbook()
+    book.active.append(["front", "left", "back", "Frage", "Antwort"])
+    book.active.append(["left.jpg", "right.jpg", "1_0.png", "Wie viele?", "3"])
+    book.save(desk / "survey.xlsx")
+    ids = [{"question_id": n, "image_id": n} for n in range(4)]
+    lists = {
+        "questions": [own | {"question": "what?"} for own in ids],
+        "annotations": [own | {"answers": [{"answer": str(n)}]} for n, own in enumerate(ids)],
+    }
+    for name, records in lists.items():
+        (desk / f"{name}.json").write_text(json.dumps({name: records}))
+    box = base64.b64encode(np.float32([0, 0, 1, 1]).tobytes()).decode()
+    for split, numbers in {"train": (0, 1), "val": (2, 3)}.items():
+        rows = (f"{n}\t9\t9\t1\t{box}\t{box}\n" for n in numbers)
+        (desk / f"{split}2014_obj36.tsv").write_text("".join(rows))
+    for kind in ("objects", "attributes"):
+        (desk / f"{kind}_vocab.txt").write_text("wall\n")
+    with (desk / "test.csv").open() as file:
+        answers = [{"question_id": n, "answer": "red"} for n, _ in enumerate(csv.DictReader(file))]
+    (desk / "answers.json").write_text(json.dumps([found | {"score": 1} for found in answers]))
+
+
+def as_isvqa_command(words):
+    """Options in brackets are given. The launcher itself has tests of its own."""
+    words = [word.strip("[]") for word in words]
+    if words[:1] != ["accelerate"]:
+        return words[1:] if words[:1] == ["isvqa"] else None
+    if "--config_file" in words:
+        assert (ROOT / words[words.index("--config_file") + 1]).is_file()
+    starts = {"recipes/finetune.py": ["train"], "recipes/pretrain.py": ["pretrain"], "isvqa_hf": []}
+    place = next(n for n, word in enumerate(words) if word in starts)
+    return starts[words[place]] + words[place + 1 :]
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, lines in COMMANDS.items() if any(map(as_isvqa_command, lines))]
+)
+def test_commands_in_the_docs_run(
+    name, isvqa, desk, hub, tiny_bert, tiny_dino, tiny_detr, tiny_vlm, monkeypatch
+):
+    stand_ins = {  # A folder of a model's name is taken before the Hub.
+        "sentence-transformers/all-MiniLM-L6-v2": tiny_bert,
+        "facebook/dinov2-small": tiny_dino,
+        "facebook/dinov2-base": tiny_dino,
+        "facebook/detr-resnet-50": tiny_detr,
+        "HuggingFaceTB/SmolVLM-256M-Instruct": tiny_vlm,
+    }
+    for model, folder in stand_ins.items():
+        shutil.copytree(folder, desk / model)
+    write_other_data(desk)
+    monkeypatch.setattr(
+        "isvqa_hf.vision.extractors.DetectorExtractor.__init__.__defaults__", (1, 32)
+    )
+    monkeypatch.setattr("uvicorn.Server.run", lambda *args: None)
+    for words in filter(None, map(as_isvqa_command, COMMANDS[name])):
+        if words[0] in ("train", "pretrain"):
+            shutil.rmtree(words[words.index("--output_dir") + 1], ignore_errors=True)
+            words += ["--max_steps", "2"]
+        words += {"serve": ["--port", "0"], "demo": ["--scenes", "3"]}.get(words[0], [])
+        result = isvqa(*words)
+        assert result.code == 0, result.err
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), (page, target)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", path.read_text().lower(), re.M)
+                assert anchor in [re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles], page

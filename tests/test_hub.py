@@ -6,12 +6,11 @@ import shlex
 import shutil
 import subprocess
 import sys
-import threading
 
 import pytest
 import torch
 from conftest import QUESTIONS
-from hub_mock import TOKEN, Hub
+from hub_mock import TOKEN
 from huggingface_hub import ModelCard, constants
 
 from isvqa_hf import (
@@ -26,18 +25,6 @@ from isvqa_hf import (
 FILES = """README.md calibration.json config.json extractor/config.json extractor/model.safetensors
 model.safetensors priors.json processor_config.json results.json tokenizer.json
 tokenizer_config.json""".split()
-
-
-@pytest.fixture
-def hub(monkeypatch):
-    with Hub() as hub:
-        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
-        monkeypatch.setenv("HF_TOKEN", TOKEN)
-        yield hub
-        hub.shutdown()
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 
 # Runs the commands in its first argument, and notes each file that this process puts in place.
 SCRIPT = """
-import json, os, sys
+import json, os, sys, torch
 from isvqa_hf.cli import main
 
 def note(event, arguments):
@@ -24,7 +24,11 @@ def note(event, arguments):
     if is_write or event == "os.rename":
         written.add(os.path.abspath(str(arguments[0 if is_write else 1])))
 
-written = set()
+def save(content, path):  # It writes from C++, unseen by the hook.
+    written.add(os.path.abspath(path))
+    torch.serialization.save(content, path)
+
+written, torch.save = set(), save
 sys.addaudithook(note)
 assert not any(map(main, json.loads(sys.argv[1])))
 print(*written, sep="\\n", file=open("written-" + os.environ["RANK"], "w"))

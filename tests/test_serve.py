@@ -4,6 +4,9 @@ import base64
 import io
 import json
 import random
+import re
+import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +15,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from conftest import QUESTIONS
+from conftest import QUESTIONS, ROOT
 from PIL import Image
 from playwright.sync_api import expect
 
@@ -90,6 +93,20 @@ def test_it_listens_on_loopback_alone_and_serves_only_its_page(server):
     assert send(server, None, path="/")[0] == 200
     assert send(server, None, {"Host": "other.example"}, path="/")[0] == 400
     assert [send(server, None, path=path)[0] for path in ("/app.py", "/../app.py")] == [404] * 2
+
+
+def test_the_curl_line_of_the_docs(server, rooms, tmp_path):
+    if not shutil.which("curl"):
+        pytest.skip("curl is not on the PATH")
+    for name, photo in zip(("left.jpg", "right.jpg"), walls(rooms, 7), strict=True):
+        (tmp_path / name).write_bytes(photo)
+    [line] = re.findall("^curl .*", (ROOT / "docs" / "publishing.md").read_text(), re.M)
+    words = shlex.split(line.replace("http://127.0.0.1:7860", server.url))
+    reply = subprocess.check_output([*words, "--noproxy", "*"], cwd=tmp_path)
+    assert (
+        json.loads(reply)
+        == send(server, *as_json("how many chairs are there?", walls(rooms, 7)))[1]
+    )
 
 
 def test_a_taken_port_gets_a_message(server, isvqa, trained):

@@ -127,7 +127,7 @@ def _thumbnails(images: Sequence[str | None]) -> list[Thumbnail]:
 
 def _data_url(path: str, side: int) -> str | None:
     try:
-        photo = open_photo(path)
+        photo = open_photo(path, needed_side=side)
     except IsvqaError:
         return None
     photo.thumbnail((side, side))

@@ -1,11 +1,9 @@
 """The `isvqa` command. Each command imports what it needs only when it runs."""
 
-import argparse
 import io
 import logging
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
 
 from isvqa_hf import __version__
 from isvqa_hf.cli import (
@@ -24,7 +22,8 @@ from isvqa_hf.cli import (
     split,
     train,
 )
-from isvqa_hf.errors import IsvqaError, did_you_mean
+from isvqa_hf.errors import IsvqaError
+from isvqa_hf.flag_parser import FlagParser
 
 _COMMANDS = {
     module.__name__.rpartition(".")[2]: module
@@ -49,11 +48,6 @@ _COMMANDS = {
 _TRAINING_COMMANDS = ("train", "pretrain")
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise IsvqaError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     _log_to_stderr()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show every answer.
@@ -71,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _dispatch(argv: list[str]) -> int | None:
     if argv and argv[0] in _TRAINING_COMMANDS:
         return _COMMANDS[argv[0]].run(argv[1:])
-    parser = _Parser(prog="isvqa", description="Answer questions about sets of images.")
+    parser = FlagParser(prog="isvqa", description="Answer questions about sets of images.")
     parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, command in _COMMANDS.items():
@@ -81,20 +75,9 @@ def _dispatch(argv: list[str]) -> int | None:
         if name not in _TRAINING_COMMANDS:
             command.add_arguments(subparser)
     if argv and argv[0] in _COMMANDS:
-        _require_known_flags(subparsers.choices[argv[0]], argv[1:])
+        subparsers.choices[argv[0]].require_known(argv[1:])
     args = parser.parse_args(argv)
     return _COMMANDS[args.command].run(args)
-
-
-def _require_known_flags(parser: argparse.ArgumentParser, argv: list[str]) -> None:
-    """argparse would report a misspelt flag as a missing one."""
-    known = parser._option_string_actions
-    for flag in (word.partition("=")[0] for word in argv if word.startswith("--")):
-        if flag == "--":
-            return
-        if flag not in known:
-            hint = did_you_mean(flag, known) or f" See `{parser.prog} --help`."
-            raise IsvqaError(f"There is no flag {flag}.{hint}")
 
 
 def _log_to_stderr() -> None:

@@ -18,7 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from isvqa_hf.data.tables.writer import require_new_file, write_table
+    from isvqa_hf.data.tables.writer import write_table
+    from isvqa_hf.files import require_new_file
 
     if args.output.suffix.lower() != ".csv":
         raise IsvqaError(f"{args.output}: the table is written as CSV. End its name in .csv.")

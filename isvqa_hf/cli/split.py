@@ -32,7 +32,8 @@ def run(args: argparse.Namespace) -> None:
     from isvqa_hf.checking import check_data, key_finder
     from isvqa_hf.data.changing_priors import PRIOR_SHIFT, changing_priors_split, prior_distance
     from isvqa_hf.data.splits import hold_out
-    from isvqa_hf.data.tables.writer import require_new_file, write_json_lines
+    from isvqa_hf.data.tables.writer import write_json_lines
+    from isvqa_hf.files import require_new_file
     from isvqa_hf.metrics import AnswerPriors, score
 
     by_priors = args.by == "changing_priors"

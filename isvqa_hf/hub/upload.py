@@ -8,7 +8,7 @@ from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
 from isvqa_hf import folder as layout
-from isvqa_hf.errors import IsvqaError
+from isvqa_hf.errors import IsvqaError, cause_of
 from isvqa_hf.hub.card import OWN_NAME
 
 
@@ -59,7 +59,7 @@ def push_folder(
     except Exception as error:  # The client raises many kinds, with no base in common.
         line = ["isvqa", "push", str(folder), repo_id, *(["--public"] if private is False else [])]
         line += ["--revision", revision] if revision else []
-        cause = str(error).strip().partition("\n")[0]
+        cause = cause_of(error)
         raise IsvqaError(
             f"The upload to {repo_id} failed ({cause}). The model here is unharmed. Check your "
             f"connection and `hf auth login`, then {retry or f'run: {shlex.join(line)}'}"

@@ -33,7 +33,7 @@ class Int8Linear(nn.Module):
         scale = rows.abs().amax(1, keepdim=True).clamp_(min=1e-12) / _INPUT_STEPS
         rounded = torch.addcdiv(torch.tensor(_INPUT_ZERO + 0.5), rows, scale).to(torch.uint8)
         weights = self.packed, self.scales, self.zeros
-        as_floats = 1.0, 0, torch.float32, "none", [], ""
+        as_floats: tuple[object, ...] = 1.0, 0, torch.float32, "none", [], ""
         product = torch.ops.onednn.qlinear_pointwise(
             rounded, 1.0, _INPUT_ZERO, *weights, None, *as_floats
         )

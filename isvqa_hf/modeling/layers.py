@@ -173,3 +173,13 @@ class EncoderLayer(GradientCheckpointingLayer):
 
 def encoder_layers(config: IsvqaConfig, count: int) -> nn.ModuleList:
     return nn.ModuleList(EncoderLayer(config) for _ in range(count))
+
+
+def unit_scale(vectors: Tensor) -> Tensor:
+    """The L2 norm, times a constant that leaves the entries near 1 at any width. Zero stays."""
+    return functional.rms_norm(vectors, vectors.shape[-1:], eps=1e-6)
+
+
+def last_state(states: Tensor, mask: Tensor) -> Tensor:
+    """The state at the last real token, which in a causal layer no padding has touched."""
+    return state_at(states, mask.sum(1) - 1)

@@ -1,7 +1,6 @@
 """The `.pth` files of LXMERT's authors, which hold tensors and no settings."""
 
 import pickle
-import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor
 
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.modeling.tensor_names import renamed
 
 _RENAMES = [
     (r"(^|(?<=\.))module\.", ""),
@@ -29,18 +29,12 @@ def read_pth(path: Path) -> tuple[dict[str, Tensor], list[str], dict[str, Any]]:
     if not isinstance(state, dict) or not all(isinstance(t, Tensor) for t in state.values()):
         raise IsvqaError(f"{path} holds more than a model's tensors. {remedy}")
 
-    renamed = {_transformers_name(str(name)): tensor.float() for name, tensor in state.items()}
-    weights = {k: v for k, v in renamed.items() if k.startswith(("lxmert.", "answer_head."))}
+    every = {renamed(str(name), _RENAMES): tensor.float() for name, tensor in state.items()}
+    weights = {k: v for k, v in every.items() if k.startswith(("lxmert.", "answer_head."))}
     try:
-        return weights, sorted(renamed.keys() - weights.keys()), _settings(weights)
+        return weights, sorted(every.keys() - weights.keys()), _settings(weights)
     except (KeyError, IndexError, ValueError) as error:
         raise IsvqaError(f"{path} is not an LXMERT: it lacks {error}. {remedy}") from error
-
-
-def _transformers_name(name: str) -> str:
-    for pattern, replacement in _RENAMES:
-        name = re.sub(pattern, replacement, name)
-    return name
 
 
 def _settings(weights: dict[str, Tensor]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import Visuals
-from isvqa_hf.modeling.layers import Dense, Dropout, ZeroEmbedding, ZeroLinear, state_at
+from isvqa_hf.modeling.layers import Dense, Dropout, ZeroEmbedding, ZeroLinear, unit_scale
 
 
 class WordVectors(nn.Module):
@@ -78,20 +78,10 @@ class AdditiveAttention(nn.Module):
         return (self(states, mask, query) * states).sum(1)
 
 
-def unit_scale(vectors: Tensor) -> Tensor:
-    """The L2 norm, times a constant that leaves the entries near 1 at any width. Zero stays."""
-    return functional.rms_norm(vectors, vectors.shape[-1:], eps=1e-6)
-
-
 def all_states(layer: nn.RNNBase, inputs: Tensor) -> Tensor:
     """Never autocast: a CPU without native bf16 has no such LSTM."""
     with torch.autocast(inputs.device.type, enabled=False):
         return layer(inputs.to(next(layer.parameters()).dtype))[0]
-
-
-def last_state(states: Tensor, mask: Tensor) -> Tensor:
-    """A recurrent layer's state at the last real token, which no padding has touched."""
-    return state_at(states, mask.sum(1) - 1)
 
 
 def masked_softmax(logits: Tensor, mask: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """Our names for the tensors of transformers' checkpoints."""
 
 import re
+from collections.abc import Sequence
 
-# Applied in order, each to the result of the one before.
 _RENAMES = [
     (r"^(lxmert|visual_bert)\.", ""),
     (r"^(encoder|transformer)\.", ""),
@@ -43,6 +43,11 @@ _RENAMES = [
 
 
 def our_name(name: str) -> str:
-    for pattern, replacement in _RENAMES:
+    return renamed(name, _RENAMES)
+
+
+def renamed(name: str, rules: Sequence[tuple[str, str]]) -> str:
+    """Each pattern and replacement applies to the result of the one before."""
+    for pattern, replacement in rules:
         name = re.sub(pattern, replacement, name)
     return name

@@ -1,6 +1,5 @@
 """A SmolVLM or Idefics3 checkpoint's language model, under our names."""
 
-import re
 from typing import Any
 
 from torch import Tensor
@@ -8,6 +7,7 @@ from transformers import AutoModelForImageTextToText, PreTrainedConfig
 
 from isvqa_hf.chat import ChatFrame
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.modeling.tensor_names import renamed
 from isvqa_hf.pretrained import load_tokenizer, load_whole_model
 
 _RENAMES = [
@@ -53,9 +53,6 @@ def read_vlm(
         "after_image_ids": frame.after_image,
     }
     model = load_whole_model(AutoModelForImageTextToText, name)
-    weights = {}
-    for key, tensor in model.model.text_model.state_dict().items():
-        for pattern, replacement in _RENAMES:
-            key = re.sub(pattern, replacement, key)
-        weights[key] = tensor
+    theirs = model.model.text_model.state_dict()
+    weights = {renamed(key, _RENAMES): tensor for key, tensor in theirs.items()}
     return settings, weights, model.lm_head.weight.detach()

@@ -16,9 +16,10 @@ from isvqa_hf.metrics import AnswerPriors
 from isvqa_hf.modeling.backbones import backbone_class
 from isvqa_hf.modeling.backbones.base import RecurrentBackbone
 from isvqa_hf.modeling.checkpoints import read_checkpoint
+from isvqa_hf.modeling.combinations import require_working_methods
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.losses.score_regularization import ScoreRegularization
-from isvqa_hf.modeling.model import IsvqaForQuestionAnswering, require_working_methods
+from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
 from isvqa_hf.modeling.pretraining import IsvqaForPreTraining
 from isvqa_hf.pretrained import DEFAULT_VLM, load_config
 from isvqa_hf.processing import MAX_QUESTION_TOKENS, IsvqaProcessor

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import yaml
 from transformers import HfArgumentParser
 
-from isvqa_hf.errors import IsvqaError, did_you_mean
+from isvqa_hf.errors import IsvqaError
 from isvqa_hf.files import read_text
+from isvqa_hf.flag_parser import FlagParser
 from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
 from isvqa_hf.training.model_arguments import ModelArguments, PretrainingArguments
 
@@ -20,15 +21,8 @@ _COMMANDS = {
 }
 
 
-class _Parser(HfArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise IsvqaError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
-
-    def require_known(self, flag: str, place: str = "") -> None:
-        if flag not in self._option_string_actions:
-            spellings = [known for known in self._option_string_actions if "-" not in known[2:]]
-            hint = did_you_mean(flag, spellings) or f" See `{self.prog} --help`."
-            raise IsvqaError(f"{place}There is no setting {flag}.{hint}")
+class _Parser(FlagParser, HfArgumentParser):
+    pass
 
 
 def parse_arguments(
@@ -47,9 +41,7 @@ def parse_arguments(
     from_recipe = []
     if flags and not flags[0].startswith("-"):
         from_recipe = _recipe_flags(_recipe_path(flags.pop(0)), parser)
-    for flag in flags:
-        if flag.startswith("--"):
-            parser.require_known(flag.partition("=")[0])
+    parser.require_known(flags)
     flags = from_recipe + flags
     if parser.parse_args(flags).output_dir is None:
         raise IsvqaError("Say where the model should go: add --output_dir FOLDER.")
@@ -80,7 +72,7 @@ def _recipe_flags(path: Path, parser: _Parser) -> list[str]:
     flags = []
     for key, value in recipe.items():
         flag = f"--{key.strip().lower()}"
-        parser.require_known(flag, place=f"{path}: ")
+        parser.require_known([flag], place=f"{path}: ")
         if isinstance(value, list):
             flags += [flag, *map(str, value)] if value else []
         elif isinstance(value, dict) and flag == "--columns":

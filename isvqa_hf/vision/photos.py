@@ -16,7 +16,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from tqdm.auto import tqdm
 
 from isvqa_hf.data.problems import Problems
-from isvqa_hf.errors import IsvqaError
+from isvqa_hf.errors import IsvqaError, cause_of
 from isvqa_hf.files import PathLike
 from isvqa_hf.limits import MAX_PHOTO_PIXELS
 from isvqa_hf.records import check_image_set
@@ -149,7 +149,7 @@ def _opened(photo: Photo, place: str | None) -> Iterator[Image.Image]:
     except IsvqaError:
         raise
     except (OSError, SyntaxError, ValueError) as error:  # The last two are for a broken PNG.
-        cause = getattr(error, "strerror", None) or error
+        cause = cause_of(error)
         raise IsvqaError(f"{name} cannot be read ({cause}). Check the path and file.") from error
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from isvqa_hf.errors import IsvqaError
+from isvqa_hf.errors import IsvqaError, cause_of
 
 # Through these, datasets would turn the answer "None" into nothing and "02" into 2.
 _ALTERING_BUILDERS = ("csv", "json", "text")
@@ -25,7 +25,7 @@ def open_dataset(name: str, split: str | None, usual_split: str | None) -> Any:
     except IsvqaError:
         raise
     except (OSError, ValueError, RuntimeError, datasets.exceptions.DatasetsError) as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = cause_of(error)
         raise IsvqaError(
             f"{name} is no data file, and cannot be loaded as a dataset ({cause}). "
             "Check the path, or the name and your connection."

@@ -6,16 +6,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from isvqa_hf.errors import IsvqaError
-from isvqa_hf.files import atomic_write, require_writable
+from isvqa_hf.files import atomic_write
 from isvqa_hf.records import Example
 from isvqa_hf.text import UNKNOWN_ANSWER
-
-
-def require_new_file(path: Path, flag: str) -> None:
-    if path.exists():
-        raise IsvqaError(f"{path} exists already. Choose another {flag}.")
-    require_writable(path.parent)
 
 
 def write_table(path: Path, examples: Sequence[Example]) -> None:

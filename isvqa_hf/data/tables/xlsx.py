@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 
 from isvqa_hf.data.reading import Reading
 from isvqa_hf.data.tables import base
-from isvqa_hf.errors import IsvqaError
+from isvqa_hf.errors import IsvqaError, cause_of
 from isvqa_hf.limits import MAX_FILE_BYTES
 
 WORKBOOK_ROWS = 1_048_576
@@ -55,7 +55,7 @@ def _opening(path: Path) -> Iterator[None]:
     except IsvqaError:
         raise
     except _BROKEN as error:
-        cause = str(error).partition("\n")[0]
+        cause = cause_of(error)
         raise IsvqaError(
             f"{path}: cannot be read as a workbook ({cause}). Save it as .xlsx, with no password."
         ) from error

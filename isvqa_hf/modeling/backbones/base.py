@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
-from isvqa_hf.modeling.recurrent import RegionVectors, WordVectors, all_states, last_state
+from isvqa_hf.modeling.layers import last_state
+from isvqa_hf.modeling.recurrent import RegionVectors, WordVectors, all_states
 
 # What the small transformers share.
 SMALL_TRANSFORMER: dict[str, Any] = {

@@ -9,8 +9,7 @@ from isvqa_hf.modeling.backbones.base import Backbone, BackboneOutput
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.decoder import DecoderLayer, Layout
 from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
-from isvqa_hf.modeling.layers import masked_mean, per_question
-from isvqa_hf.modeling.recurrent import last_state, unit_scale
+from isvqa_hf.modeling.layers import last_state, masked_mean, per_question, unit_scale
 
 
 class VlmBackbone(Backbone):
@@ -70,7 +69,7 @@ class VlmBackbone(Backbone):
         images = visuals.features.unflatten(1, (-1, config.tokens_per_image))
         sets, count = images.shape[:2]
         opening, before, after = (
-            self.words(torch.tensor(ids, dtype=torch.long, device=images.device))
+            self.words(torch.tensor(ids, dtype=torch.long).to(images.device, non_blocking=True))
             for ids in (config.opening_ids, config.before_image_ids, config.after_image_ids)
         )
         marked = torch.cat(

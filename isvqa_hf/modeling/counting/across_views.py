@@ -5,8 +5,7 @@ from torch import Tensor, nn
 
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import Visuals
-from isvqa_hf.modeling.layers import Dense, OwnStart, ZeroEmbedding
-from isvqa_hf.modeling.recurrent import unit_scale
+from isvqa_hf.modeling.layers import Dense, OwnStart, ZeroEmbedding, unit_scale
 
 _LOOK_WIDTH = 16
 # Adam moves a weight by about the learning rate a step, and these few have far to go.

@@ -9,12 +9,8 @@ from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.counting.across_views import SameObject
 from isvqa_hf.modeling.counting.module import CountingModule, Counts
 from isvqa_hf.modeling.inputs import Visuals
-from isvqa_hf.modeling.layers import Dense, ZeroLinear, per_question
-from isvqa_hf.modeling.recurrent import (
-    AdditiveAttention,
-    all_states,
-    unit_scale,
-)
+from isvqa_hf.modeling.layers import Dense, ZeroLinear, per_question, unit_scale
+from isvqa_hf.modeling.recurrent import AdditiveAttention, all_states
 
 
 class RegionCounter(nn.Module):

@@ -24,7 +24,8 @@ class CountedLoss(AuxiliaryLoss):
 
     def forward(self, context: LossContext) -> dict[str, Tensor]:
         counts = torch.stack(context.output.counts)
-        truths = counts.new_tensor(self.numbers)[context.labels.argmax(1)]
+        numbers = torch.tensor(self.numbers).to(counts, non_blocking=True)
+        truths = numbers[context.labels.argmax(1)]
         errors = functional.smooth_l1_loss(counts, truths.expand_as(counts), reduction="none")
         error = mean_over(errors.sum(0), context.answerable & (truths >= 0))
         return {"counting": self.config.counting_weight * error}

@@ -6,9 +6,8 @@ from torch import Tensor, nn
 from isvqa_hf.modeling.backbones.base import Backbone
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.heads import answer_targets, mean_over
-from isvqa_hf.modeling.layers import Dense
+from isvqa_hf.modeling.layers import Dense, unit_scale
 from isvqa_hf.modeling.losses.base import AuxiliaryLoss, LossContext
-from isvqa_hf.modeling.recurrent import unit_scale
 
 
 def fuse(projected: Tensor, answer: Tensor, fusion: str) -> Tensor:

@@ -41,14 +41,13 @@ def create_extractor(
     name: str, image_encoder: str | None = None, detector: str | None = None
 ) -> RegionExtractor:
     """A new extractor, around the named pretrained networks or the default ones."""
-    extractor, parts = extractor_class(name), name.split("+")
-    if name == ImageTokenExtractor.name:
-        parts = ["grid"]  # It takes its network from the same flag.
-    networks = {"grid": ("--image_encoder", image_encoder), "detector": ("--detector", detector)}
-    for part, (flag, network) in networks.items():
-        if network and part not in parts:
+    extractor = extractor_class(name)
+    networks = {"image_encoder": image_encoder, "detector": detector}
+    for flag, network in networks.items():
+        if network and flag not in extractor.network_flags:
+            takers = " or ".join(n for n, kind in EXTRACTORS.items() if flag in kind.network_flags)
             raise IsvqaError(
-                f"{flag} is only for --extractor {part} or {CombinedExtractor.name}, "
-                f"and this run's is {name}. Change one of them."
+                f"--{flag} is only for --extractor {takers}, and this run's is {name}. "
+                "Change one of them."
             )
-    return extractor.create(*(networks[part][1] for part in parts if part in networks))
+    return extractor.create(*(networks[flag] for flag in extractor.network_flags))

@@ -15,6 +15,7 @@ class RegionExtractor(ABC):
     """Turns one photo into regions, with features in float16 as the store keeps them."""
 
     name: ClassVar[str]
+    network_flags: ClassVar[tuple[str, ...]] = ()  # Those that name the arguments of `create`.
     reads_photos: ClassVar[bool] = True
     has_boxes: bool = True
     best_first: ClassVar[bool] = True

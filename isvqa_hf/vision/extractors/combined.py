@@ -19,6 +19,7 @@ class CombinedExtractor(RegionExtractor):
     """Each kind of region has its own feature columns, so a model learns a projection for each."""
 
     name = "grid+detector"
+    network_flags = ("image_encoder", "detector")
     best_first = False
 
     def __init__(self, grid: GridExtractor, detector: DetectorExtractor) -> None:

@@ -27,6 +27,7 @@ class DetectorExtractor(NetworkExtractor):
     """
 
     name = "detector"
+    network_flags = ("detector",)
 
     def __init__(self, network: PreTrainedModel, regions: int = 36, short_side: int = 480) -> None:
         super().__init__(network)

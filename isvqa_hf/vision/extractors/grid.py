@@ -31,6 +31,7 @@ class GridExtractor(NetworkExtractor):
     """
 
     name = "grid"
+    network_flags = ("image_encoder",)
     best_first = False
 
     def __init__(

@@ -18,6 +18,7 @@ class ImageTokenExtractor(NetworkExtractor):
     """The whole photo as one square tile. Each token gets the box of the cell that it came from."""
 
     name = "image_tokens"
+    network_flags = ("image_encoder",)
     best_first = False
 
     def __init__(self, network: PreTrainedModel) -> None:

@@ -1,0 +1,22 @@
+"""Mistakes on the command line, as one message each."""
+
+from argparse import ArgumentParser
+from collections.abc import Iterable
+from itertools import takewhile
+from typing import NoReturn
+
+from isvqa_hf.errors import IsvqaError, did_you_mean
+
+
+class FlagParser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise IsvqaError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+    def require_known(self, words: Iterable[str], place: str = "") -> None:
+        """argparse would report a misspelt flag as a missing one."""
+        known = self._option_string_actions
+        for word in takewhile("--".__ne__, words):
+            if word.startswith("--") and (flag := word.partition("=")[0]) not in known:
+                spellings = [name for name in known if "-" not in name[2:]]
+                hint = did_you_mean(flag, spellings) or f" See `{self.prog} --help`."
+                raise IsvqaError(f"{place}There is no setting {flag}.{hint}")
