@@ -12,6 +12,7 @@ import torch
 import transformers as hf
 from contest import Contest, Contestant
 from torch import Tensor
+from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from isvqa_hf import IsvqaForQuestionAnswering, hardware
 from isvqa_hf.modeling.inputs import Visuals
@@ -19,6 +20,7 @@ from isvqa_hf.pretrained import DEFAULT_VLM
 
 VIEWS, REGIONS_PER_VIEW, FEATURES, TOKENS, ANSWERS = 6, 36, 2048, 14, 650
 QUESTIONS_PER_SET = 3.5
+_ROUNDING = 1e-2
 _ASKING = ("input_ids", "set_index")
 
 
@@ -73,6 +75,8 @@ def stock_call(stock: Any, batch: dict[str, Tensor]) -> Contestant:
 
 def heading(contest: Contest, title: str, stock: Contestant, ours: Contestant) -> None:
     difference = (contest.inference(stock)() - contest.inference(ours)()).abs().max()
+    if contest.precision == "fp32" and difference > _ROUNDING:
+        raise SystemExit(f"{title}: the outputs differ by {difference}, so no speed compares.")
     print(f"| **{title}**; largest difference {difference:.0e} | | | | | | |")
 
 
@@ -117,10 +121,11 @@ def vlm(contest: Contest, args: argparse.Namespace) -> None:
     image = [*config.before_image_ids, *[stock.image_token_id] * shape[0], *config.after_image_ids]
     prefix = batch["input_ids"].new_tensor(config.opening_ids + VIEWS * image)
     prompts = torch.cat([prefix.expand(len(batch["input_ids"]), -1), batch["input_ids"]], dim=1)
-    tokens = batch["region_features"][batch["set_index"]].view(-1, *shape)
+    tokens: Any = batch["region_features"][batch["set_index"]].view(-1, *shape)
 
     def plain() -> Tensor:
-        return stock(prompts, image_hidden_states=tokens, use_cache=False).last_hidden_state[:, -1]
+        images = {"image": BaseModelOutputWithPooling(pooler_output=tokens)}
+        return stock(prompts, mm_encoder_outputs=images, use_cache=False).last_hidden_state[:, -1]
 
     field = {"transformers": Contestant(stock, plain), "exact": whole(ours, batch)}
     heading(contest, f"SmolVLM on stored image tokens, {QUESTIONS_PER_SET} a set", *field.values())

@@ -20,8 +20,8 @@ from isvqa_hf.text import asks_for_count
 from isvqa_hf.vision.photos import open_photo
 
 VIEW_WIDTH = 3 / 7  # Neighbours then share a third of a view.
-SHARED = """--language_layers 1 --cross_layers 1 --per_device_train_batch_size 64
---learning_rate 2e-4 --validation_fraction 0 --save_strategy no"""
+SHARED = """--text_encoder none --language_layers 1 --cross_layers 1 --learning_rate 1e-3
+--per_device_train_batch_size 64 --validation_fraction 0 --save_strategy no"""
 VIEW_GRID = "--extractor grid --grid_cells 20"  # Cells about as large as the whole photo's.
 # The views that each row sees, and its own flags.
 ROWS = {
@@ -79,7 +79,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for flag in ("--train_file", "--test_file", "--output_dir"):
         parser.add_argument(flag, type=Path, required=True)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     args = parser.parse_args()
     (args.output_dir / "views").mkdir(parents=True, exist_ok=True)
 

@@ -143,6 +143,16 @@ def test_other_data_or_settings_are_not_resumed_into(train, isvqa, after_step, r
     assert "would overwrite" in train().error
 
 
+def test_a_model_that_another_run_finishes_meanwhile_stays(train, tmp_path, monkeypatch):
+    def other_run_ends(seed):
+        (tmp_path / "model").mkdir()
+        (tmp_path / "model" / "model.safetensors").write_text("theirs")
+
+    monkeypatch.setattr("isvqa_hf.training.run.set_seed", other_run_ends)
+    assert "would overwrite" in train().error
+    assert (tmp_path / "model" / "model.safetensors").read_text() == "theirs"
+
+
 def test_two_runs_do_not_share_a_folder(train, tmp_path):
     with FileLock(tmp_path / "model" / ".training.lock"):
         assert "Another run" in train().error
@@ -191,7 +201,8 @@ def test_models_and_checkpoints_of_version_1_open(train, rooms, tmp_path):
     before = IsvqaPredictor.from_pretrained(tmp_path / "old")(*asked)
     assert IsvqaPredictor.from_pretrained(as_version_1(tmp_path / "old"))(*asked) == before
 
-    flags += ["--resume_from_checkpoint", as_version_1(tmp_path / "old" / "checkpoint-6")]
+    old = shutil.copytree(tmp_path / "old" / "checkpoint-6", tmp_path / "model" / "checkpoint-6")
+    flags += ["--resume_from_checkpoint", as_version_1(old)]
     assert "one_way False, not True" in train(*flags).error
     assert train("--one_way", "false", *flags).code == 0
     assert_same_weights(tmp_path / "model", tmp_path / "old")

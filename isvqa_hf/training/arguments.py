@@ -2,6 +2,7 @@
 
 import logging
 import math
+import multiprocessing
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -195,7 +196,9 @@ class IsvqaTrainingArguments(TrainingArguments):
         self.use_cpu = device.type == "cpu"
         self.dataloader_pin_memory &= device.type == "cuda"
         if self.dataloader_num_workers is None:
-            self.dataloader_num_workers = 0 if self.use_cpu else min(4, os.cpu_count() or 1)
+            # Where workers are not forked, each would run the user's script again.
+            helps = device.type == "cuda" and multiprocessing.get_all_start_methods()[0] == "fork"
+            self.dataloader_num_workers = min(4, os.cpu_count() or 1) if helps else 0
         if self.accelerator_config is None:
             self.accelerator_config = {"non_blocking": self.dataloader_pin_memory}
         launched_with = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")

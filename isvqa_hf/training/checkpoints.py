@@ -64,8 +64,8 @@ def require_same_run(checkpoint: Path, run: dict[str, Any]) -> None:
 
 
 def require_same(checkpoint: Path, then: dict[str, Any], now: dict[str, Any]) -> None:
-    """Both are by setting. The value of the one named "data" is a hash."""
-    for name in sorted(then.keys() & now.keys(), key=lambda name: name == "data"):
+    """Both are by setting. The one named "data" has no value worth showing."""
+    for name in sorted(then.keys() & now.keys(), key=lambda name: (name == "data", name)):
         if then[name] != now[name]:
             change = "other data" if name == "data" else f"{name} {then[name]}, not {now[name]}"
             raise IsvqaError(

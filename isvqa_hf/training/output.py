@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from isvqa_hf import folder as layout
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.files import flush, require_writable
+from isvqa_hf.files import flush, read_json, require_writable, write_json
 from isvqa_hf.hub.upload import published_files
 from isvqa_hf.records import Example
 from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
@@ -79,9 +79,9 @@ def describe_run(
 
 
 @contextmanager
-def unfinished(output: Path, is_writer: bool) -> Iterator[None]:
+def unfinished(output: Path, args: IsvqaTrainingArguments) -> Iterator[None]:
     """Marks the folder until the block has ended well, and keeps a second run out of it."""
-    if not is_writer:
+    if not args.should_save:
         yield
         return
     try:
@@ -90,19 +90,16 @@ def unfinished(output: Path, is_writer: bool) -> Iterator[None]:
         raise IsvqaError(
             f"Another run is training in {output}. Wait for it, or choose another --output_dir."
         ) from error
+    mark = output / layout.UNFINISHED_FILE  # It lists the checkpoints that are not this run's.
     with lock:
-        if (output / layout.UNFINISHED_FILE).exists():
-            _clear_broken_saves(output)
-        (output / layout.UNFINISHED_FILE).touch()
+        check_output_dir(output, args.resume_from_checkpoint)  # Another run may have ended since.
+        if not mark.exists():
+            write_json(mark, [checkpoint.name for checkpoint in checkpoints_in(output)])
+        for checkpoint in checkpoints_in(output):
+            if not (is_whole(checkpoint) or checkpoint.name in read_json(mark)):
+                shutil.rmtree(checkpoint)
         yield
         for name in published_files(output):
             flush(output / name)
-        (output / layout.UNFINISHED_FILE).unlink()
+        mark.unlink()
     (output / _LOCK_FILE).unlink(missing_ok=True)
-
-
-def _clear_broken_saves(output: Path) -> None:
-    for checkpoint in reversed(checkpoints_in(output)):
-        if is_whole(checkpoint):
-            return
-        shutil.rmtree(checkpoint)

@@ -63,11 +63,12 @@ class ResumingTrainer(Trainer):
     ) -> None:
         checkpoint = Path(resume_from_checkpoint)
         checkpoints.require_resumable(checkpoint)
+        settings = IsvqaConfig.__annotations__.keys() - {"base_model"}
         then, now = (
-            {name: getattr(config, name) for name in IsvqaConfig.__annotations__}
+            {name: getattr(config, name) for name in settings} | {"data": config.answers}
             for config in (load_config(str(checkpoint)), self.model.config)
         )
-        checkpoints.require_same(checkpoint, then | {"base_model": now["base_model"]}, now)
+        checkpoints.require_same(checkpoint, then, now)
         super()._load_from_checkpoint(resume_from_checkpoint, model)
         self._averaging.resume_from = checkpoint
         step = TrainerState.load_from_json(str(checkpoint / TRAINER_STATE_NAME)).global_step

@@ -3,7 +3,7 @@
 import logging
 import random
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -83,20 +83,12 @@ def finetune(
         processing_class=processor,
     )
     trainer.run = run
-    with unfinished(output, args.should_save):
-        summary = None
+    with unfinished(output, args):
         with redirect_stdout(sys.stderr):  # The Trainer prints its log, and that is progress.
             trainer.train(checkpoint)
             model.merge_lora()
             trainer.save_model(_internal_call=True)  # Without its push: the card is still to come.
-            if eval_dataset is not None:
-                can_swap = len({example.images for example in validation}) > 1
-                swapped = (
-                    trainer.score(prepare(swap_image_sets(validation))).accuracy
-                    if can_swap
-                    else None
-                )
-                summary = Summary(trainer.score(eval_dataset), swapped)
+            summary = _summarize(trainer, validation, prepare) if validation else None
         if args.should_save:
             _seen_photos(assembly, (training, validation), photo_keys).write(output)
             _write_results(output, trainer, summary)
@@ -107,6 +99,15 @@ def finetune(
         prune(output, args.save_total_limit, trainer.state.best_model_checkpoint, keep_newest=False)
     trainer.accelerator.wait_for_everyone()
     return summary
+
+
+def _summarize(
+    trainer: IsvqaTrainer, validation: list[Example], prepare: Callable[[list[Example]], Dataset]
+) -> Summary:
+    scores = trainer.score(trainer.eval_dataset)
+    if len({example.images for example in validation}) < 2:
+        return Summary(scores)
+    return Summary(scores, trainer.score(prepare(swap_image_sets(validation))).accuracy)
 
 
 def _write_results(output: Path, trainer: IsvqaTrainer, summary: Summary | None) -> None:
