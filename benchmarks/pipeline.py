@@ -1,4 +1,4 @@
-"""What feeds the default model: the input's share of a step, memory, and extraction. For Linux.
+"""What feeds a small model: the input's share of a step, memory, and extraction. For Linux.
 
 python benchmarks/pipeline.py
 """
@@ -55,6 +55,7 @@ def train(store_folder: Path, photos: int, views: int, workers: int) -> tuple[fl
     """One epoch: the share of its time spent waiting for batches, and its peak memory."""
     flags = f"--train_file - --output_dir {store_folder}/out --region_store {store_folder} "
     flags += f"--dataloader_num_workers {workers} --num_train_epochs 1 --save_strategy no"
+    flags += " --one_way"  # The quickest step, beside which the input weighs most.
     data, model_args, args = parse_arguments(flags.split())
     examples = [
         Example(

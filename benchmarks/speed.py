@@ -18,25 +18,26 @@ from isvqa_hf import IsvqaForQuestionAnswering, hardware
 from isvqa_hf.modeling.inputs import Visuals
 from isvqa_hf.pretrained import DEFAULT_VLM
 
-VIEWS, REGIONS_PER_VIEW, FEATURES, TOKENS, ANSWERS = 6, 36, 2048, 14, 650
+REGIONS_PER_VIEW, FEATURES, TOKENS, ANSWERS = 36, 2048, 14, 650
 QUESTIONS_PER_SET = 3.5
 _ROUNDING = 1e-2
 _ASKING = ("input_ids", "set_index")
 
 
 def make_batch(
-    sets: int, per_set: float, device: torch.device, shape: tuple[int, int]
+    sets: int, per_set: float, device: torch.device, shape: tuple[int, int, int]
 ) -> dict[str, Tensor]:
-    """`shape` is the number and the width of an image's regions."""
-    questions, regions = round(sets * per_set), VIEWS * shape[0]
+    """`shape` is a set's images, an image's regions, and their width."""
+    views, per_view, width = shape
+    questions, regions = round(sets * per_set), views * per_view
     batch = {
         "input_ids": torch.randint(1000, 30000, (questions, TOKENS)),
         "set_index": torch.arange(questions) % sets,
-        "region_features": torch.randn(sets, regions, shape[1]),
+        "region_features": torch.randn(sets, regions, width),
         "region_boxes": torch.rand(sets, regions, 4),
         "region_mask": torch.ones(sets, regions, dtype=torch.bool),
-        "region_views": torch.arange(VIEWS).repeat_interleave(shape[0]).repeat(sets, 1),
-        "view_counts": torch.full((sets,), VIEWS),
+        "region_views": torch.arange(views).repeat_interleave(per_view).repeat(sets, 1),
+        "view_counts": torch.full((sets,), views),
     }
     return {name: tensor.to(device) for name, tensor in batch.items()}
 
@@ -86,7 +87,9 @@ def region_models(contest: Contest, args: argparse.Namespace, stock: Any, name: 
     if args.compile:
         exact.compile(fullgraph=True)
     for per_set in (QUESTIONS_PER_SET, 1):
-        batch = make_batch(args.sets, per_set, contest.device, (REGIONS_PER_VIEW, FEATURES))
+        batch = make_batch(
+            args.sets, per_set, contest.device, (args.views, REGIONS_PER_VIEW, FEATURES)
+        )
         field = {"transformers": stock_call(stock, batch), "exact": whole(exact, batch)}
         heading(contest, f"{name}, {per_set} a set", *field.values())
         cached = {}
@@ -116,10 +119,12 @@ def vlm(contest: Contest, args: argparse.Namespace) -> None:
     ours: Any = IsvqaForQuestionAnswering.from_backbone(args.vlm, lora_rank=0)
     ours.to(contest.device).head = torch.nn.Identity()  # Both end in the last token's state.
     config, shape = ours.config, (ours.config.tokens_per_image, ours.config.hidden_size)
-    batch = make_batch(max(args.sets // 2, 2), QUESTIONS_PER_SET, contest.device, shape)
+    batch = make_batch(
+        max(args.sets // 2, 2), QUESTIONS_PER_SET, contest.device, (args.views, *shape)
+    )
 
     image = [*config.before_image_ids, *[stock.image_token_id] * shape[0], *config.after_image_ids]
-    prefix = batch["input_ids"].new_tensor(config.opening_ids + VIEWS * image)
+    prefix = batch["input_ids"].new_tensor(config.opening_ids + args.views * image)
     prompts = torch.cat([prefix.expand(len(batch["input_ids"]), -1), batch["input_ids"]], dim=1)
     tokens: Any = batch["region_features"][batch["set_index"]].view(-1, *shape)
 
@@ -142,6 +147,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--sets", type=int, default=4, help="image sets per batch")
+    parser.add_argument("--views", type=int, default=6, help="images per set")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--precision", default="auto", choices=hardware.PRECISIONS)
     parser.add_argument("--compile", action="store_true", help="the exact path, by torch.compile")

@@ -67,7 +67,7 @@ class Probe:
         return evidence
 
     def _views(self, examples: Sequence[Example]) -> ViewProbes | None:
-        positions = [n for n, example in enumerate(examples) if sum(map(bool, example.images)) > 1]
+        positions = [n for n, example in enumerate(examples) if example.image_count > 1]
         if not positions:
             return None
         cameras = sorted(

@@ -38,6 +38,10 @@ class Example:
         return self.question_type or text.question_type(self.question)
 
     @property
+    def image_count(self) -> int:
+        return sum(map(bool, self.images))
+
+    @property
     def agreed_answer(self) -> str | None:
         """The named consensus, or else the majority answer (the first on a tie)."""
         if self.consensus is not None:

@@ -60,7 +60,7 @@ assert "transformers" not in sys.modules
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        ("lxmert", {"one_way": False, "pooling": "token"}),
+        ("lxmert", {"one_way": True, "pooling": "token"}),
         ("visualbert", {"pooling": "token"}),
         ("vlm", {}),
     ],

@@ -23,8 +23,8 @@ from isvqa_hf.vision.extractors import create_extractor
 from isvqa_hf.vision.photos import open_photo, photo_keys
 
 TRANSFORMERS = {
-    "one-way": ("lxmert", {"region_layers": 1}),
-    "two-way": ("lxmert", {"region_layers": 1, "one_way": False}),
+    "one-way": ("lxmert", {"region_layers": 1, "one_way": True}),
+    "two-way": ("lxmert", {"region_layers": 1}),
     "visualbert": ("visualbert", {}),
     "vlm": ("vlm", {}),
 }
@@ -39,8 +39,8 @@ def model(request):
 
 
 def test_one_way_equals_two_way_whose_regions_stay_as_they_are():
-    two_way = tiny_model("lxmert", one_way=False, cross_layers=3)
-    one_way = tiny_model("lxmert", cross_layers=3)
+    two_way = tiny_model("lxmert", cross_layers=3)
+    one_way = tiny_model("lxmert", one_way=True, cross_layers=3)
     assert not one_way.load_state_dict(two_way.state_dict(), strict=False).missing_keys
     assert not torch.allclose(one_way(**batch()).logits, two_way(**batch()).logits, atol=1e-3)
 
@@ -235,3 +235,11 @@ def test_a_large_photo_is_opened_no_larger_than_needed_and_upright(kind):
     own = Image.open(file)
     open_photo(own, needed_side=150)
     assert own.size == (1600, 1200)
+
+
+def test_a_store_remembers_its_grid(isvqa, quick, rooms, tiny_dino, tmp_path):
+    grid = ["--extractor", "grid", "--image_encoder", tiny_dino, "--region_store", tmp_path / "s"]
+    assert isvqa("extract", "--photos", rooms / "0_0.png", *grid, "--grid_cells", 12).code == 0
+    assert isvqa("train", *quick, *grid, "--output_dir", tmp_path / "m").code == 0
+    inputs = IsvqaPredictor.from_pretrained(tmp_path / "m").processor(rooms / "0_0.png", QUESTION)
+    assert inputs["region_mask"].shape == (1, 13)

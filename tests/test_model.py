@@ -26,8 +26,9 @@ VARIANTS = {
         f"{name}-counting": (name, {"count_aware": True, "count_across_views": True})
         for name in WITH_REGIONS
     },
-    "lxmert-two-way": ("lxmert", {"one_way": False, "region_layers": 1}),
+    "lxmert-one-way": ("lxmert", {"one_way": True, "region_layers": 1}),
     "lxmert-counting-before": ("lxmert", {"count_aware": True, "count_aware_placement": "before"}),
+    "lxmert-one-way-counting": ("lxmert", {"one_way": True, "count_aware": True}),
     "counter-top-two": ("counter", {"max_count_regions": 2}),
 }
 

@@ -196,13 +196,13 @@ def as_version_1(folder):
 
 def test_models_and_checkpoints_of_version_1_open(train, rooms, tmp_path):
     flags = ["--save_total_limit", 9, "--load_best_model_at_end", "false"]
-    train("--one_way", "false", *flags, name="old")
+    train(*flags, name="old")
     asked = "what color is the left wall?", rooms / "0_0.png"
     before = IsvqaPredictor.from_pretrained(tmp_path / "old")(*asked)
     assert IsvqaPredictor.from_pretrained(as_version_1(tmp_path / "old"))(*asked) == before
 
     old = shutil.copytree(tmp_path / "old" / "checkpoint-6", tmp_path / "model" / "checkpoint-6")
     flags += ["--resume_from_checkpoint", as_version_1(old)]
-    assert "one_way False, not True" in train(*flags).error
-    assert train("--one_way", "false", *flags).code == 0
+    assert "one_way False, not True" in train("--one_way", *flags).error
+    assert train(*flags).code == 0
     assert_same_weights(tmp_path / "model", tmp_path / "old")

@@ -2,7 +2,7 @@
 #
 # The most accurate recipe for real photos: SmolVLM-256M with low-rank adapters. See docs/results.md.
 backbone: vlm
-num_train_epochs: 4
+num_train_epochs: 5
 warmup_steps: 30
 questions_per_set: 16
 load_best_model_at_end: false  # A few hundred validation questions cannot rank close checkpoints.

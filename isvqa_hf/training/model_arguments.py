@@ -62,7 +62,7 @@ class ModelArguments:
     language_layers: int | None = flag(None, "Layers over words; for VisualBERT, all layers.")
     region_layers: int | None = flag(None, "LXMERT's layers over regions.")
     cross_layers: int | None = flag(None, "LXMERT's layers over both.")
-    one_way: bool = flag(None, "Regions never read words there; else on, but for LXMERT's weights.")
+    one_way: bool = flag(None, "In those, regions never read words, which is faster.")
     lora_rank: int | None = flag(None, "Train adapters of this rank; else 16 for vlm. 0 is none.")
     hidden_dropout_prob: float | None = flag(None, "Dropout within the layers.")
     answer_dropout_prob: float | None = flag(None, "Dropout before the answer head's last layer.")

@@ -125,7 +125,7 @@ def _write_results(output: Path, trainer: IsvqaTrainer, summary: Summary | None)
 
 
 def _require_work_for_methods(plan: IsvqaConfig, examples: list[Example]) -> None:
-    if plan.count_across_views and all(sum(map(bool, e.images)) == 1 for e in examples):
+    if plan.count_across_views and all(e.image_count == 1 for e in examples):
         raise IsvqaError(
             "--count_across_views would sit idle: every set has one image. "
             "Use --count_aware, or the counter backbone, without it."

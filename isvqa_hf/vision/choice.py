@@ -1,6 +1,7 @@
 """Which extractor a command uses when the user names some of it, or only a store."""
 
 from pathlib import Path
+from typing import Any
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.vision.extractors import EXTRACTORS, GridExtractor, RegionExtractor, create_extractor
@@ -24,6 +25,7 @@ def choose_extractor(
     """The named one; else that of `region_store`; else a named detector; else `default`."""
     if detector:
         default = with_detector(image_encoder)
+    stored: dict[str, Any] = {}
     if region_store is not None:
         folder = Path(region_store).expanduser()
         if imported := imported_features(folder):
@@ -33,11 +35,11 @@ def choose_extractor(
                     "and --detector, or choose another --region_store."
                 )
             return imported
-        if (stored := (stored_identity(folder) or {}).get("name")) in EXTRACTORS:
-            default = stored
+        if (stored := stored_identity(folder) or {}).get("name") in EXTRACTORS:
+            default = stored["name"]
     extractor = create_extractor(name or default, image_encoder, detector)
-    if grid_cells is None:
-        return extractor
-    if not isinstance(extractor, GridExtractor):
+    if isinstance(extractor, GridExtractor) and (cells := grid_cells or stored.get("cells")):
+        return GridExtractor(extractor.network, cells)
+    if grid_cells:
         raise IsvqaError(f"--grid_cells is for --extractor grid, not {extractor.name}. Change one.")
-    return GridExtractor(extractor.network, grid_cells)
+    return extractor

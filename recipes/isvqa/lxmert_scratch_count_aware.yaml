@@ -9,7 +9,6 @@ hidden_size: 768
 language_layers: 9
 region_layers: 5
 cross_layers: 5
-one_way: false
 answer_dropout_prob: 0
 max_answers: 650
 min_answer_count: 1

@@ -70,7 +70,7 @@ class CrossLayer(nn.Module):
 
 
 class LxmertBackbone(Backbone):
-    preset = SMALL_TRANSFORMER | {"language_layers": 3, "cross_layers": 2, "one_way": True}
+    preset = SMALL_TRANSFORMER | {"language_layers": 3, "cross_layers": 2}
     depth_settings = ("language_layers", "region_layers", "cross_layers", "one_way")
 
     def __init__(self, config: IsvqaConfig) -> None:
