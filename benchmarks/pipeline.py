@@ -96,10 +96,10 @@ def extraction(folder: Path) -> None:
         ),
     }
     for name, way in ways.items():
-        start = time.perf_counter()
+        start = time.process_time()
         way()
-        rate = len(paths) / (time.perf_counter() - start)
-        print(f"12-megapixel photos a second, {name}: {rate:.1f}")
+        rate = len(paths) / (time.process_time() - start)
+        print(f"12-megapixel photos a processor second, {name}: {rate:.1f}")
 
 
 def main() -> None:

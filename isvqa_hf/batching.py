@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +50,7 @@ class SetCollator:
     answer_count: int
     region_budget: int | None = None
     best_first: bool = False
+    map_sets: Callable[..., Iterable[RegionSet]] = map  # Or a thread pool's.
 
     def read_set(self, keys: Sequence[str | None], detections: bool = False) -> RegionSet:
         regions = self.store.read_set(keys, detections)
@@ -58,7 +59,7 @@ class SetCollator:
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
         numbers: dict[tuple[str | None, ...], int] = {}
         set_index = [numbers.setdefault(tuple(row["photo_keys"]), len(numbers)) for row in rows]
-        sets = [self.read_set(keys) for keys in numbers]
+        sets = list(self.map_sets(self.read_set, numbers))
         # Questions go first: the Trainer counts a batch's samples in its first tensor.
         batch = pad_questions([row["input_ids"] for row in rows], self.pad_id) | pad_sets(sets)
         batch["set_index"] = torch.tensor(set_index)

@@ -37,7 +37,7 @@ print(*written, sep="\\n", file=open("written-" + os.environ["RANK"], "w"))
 FLAGS = """--extractor proposals --text_encoder none --hidden_size 32 --language_layers 1
 --max_answers 6 --losses count_regression scrubbing --hidden_dropout_prob 0 --answer_dropout_prob 0
 --optim sgd --learning_rate 0.05 --max_steps 4 --save_steps 2 --per_device_eval_batch_size 4
---precision fp32 --use_cpu""".split()
+--precision fp32 --use_cpu --dataloader_num_workers 2""".split()
 
 
 def commands(scenes, folder, batch_size):

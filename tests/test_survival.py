@@ -99,12 +99,12 @@ def test_adapters_resume_too(isvqa, rooms, tiny_vlm, after_step, tmp_path):
     assert_same_weights(tmp_path / "model", tmp_path / "unbroken")
 
 
-def test_timed_saves_change_no_weight(train, after_step, tmp_path, monkeypatch):
+def test_timed_saves_and_loader_workers_change_no_weight(train, after_step, tmp_path, monkeypatch):
     train(name="unbroken")
     monkeypatch.setattr("isvqa_hf.training.checkpoints._SAVE_SECONDS", 0)
     after_step(10, interrupt)
     train()
-    assert "resuming from step 9" in train().err
+    assert "resuming from step 9" in train("--dataloader_num_workers", 2).err
     assert_same_weights(tmp_path / "model", tmp_path / "unbroken")
 
 

@@ -107,7 +107,7 @@ PLAIN = [
     [
         ["--per_device_train_batch_size", 4, "--gradient_accumulation_steps", 4],
         ["--activation_checkpointing", "true"],
-        ["--dataloader_num_workers", 1],
+        ["--dataloader_num_workers", 4, "--dataloader_prefetch_factor", 3],
     ],
 )
 def test_flags_that_must_not_change_the_update(train, flags):

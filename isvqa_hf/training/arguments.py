@@ -1,12 +1,12 @@
 """The settings of a run's data and training. The defaults are the recipe for a laptop."""
 
+import copy
 import logging
 import math
-import multiprocessing
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from transformers import TrainingArguments
@@ -86,7 +86,7 @@ class IsvqaTrainingArguments(TrainingArguments):
     metric_for_best_model: str = flag("accuracy", "accuracy, lp_score or loss.")
     logging_steps: float = flag(100, "Steps between log lines.")
     logging_nan_inf_filter: bool = flag(False, "Hide non-finite losses from the log.")
-    dataloader_num_workers: int = flag(None, "Processes that make batches; 4 for a GPU, else none.")
+    dataloader_num_workers: int = flag(None, "Threads that make batches; 4 for a GPU, else none.")
     ddp_find_unused_parameters: bool | None = flag(
         False, "Not needed: every weight has a gradient."
     )
@@ -139,6 +139,13 @@ class IsvqaTrainingArguments(TrainingArguments):
             self.num_train_epochs = min(
                 max(math.ceil(_FEWEST_STEPS * self.step_size / questions), 8), 40
             )
+
+    def without_loader_processes(self) -> Self:
+        plain = copy.copy(self)
+        plain.dataloader_num_workers = 0
+        plain.dataloader_pin_memory = plain.dataloader_persistent_workers = False
+        plain.dataloader_prefetch_factor = plain.dataloader_multiprocessing_context = None
+        return plain
 
     def turn_validation_off(self) -> None:
         self.eval_strategy = IntervalStrategy.NO
@@ -196,9 +203,7 @@ class IsvqaTrainingArguments(TrainingArguments):
         self.use_cpu = device.type == "cpu"
         self.dataloader_pin_memory &= device.type == "cuda"
         if self.dataloader_num_workers is None:
-            # Where workers are not forked, each would run the user's script again.
-            helps = device.type == "cuda" and multiprocessing.get_all_start_methods()[0] == "fork"
-            self.dataloader_num_workers = min(4, os.cpu_count() or 1) if helps else 0
+            self.dataloader_num_workers = 0 if self.use_cpu else 4
         if self.accelerator_config is None:
             self.accelerator_config = {"non_blocking": self.dataloader_pin_memory}
         launched_with = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")

@@ -2,6 +2,8 @@
 
 import math
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from isvqa_hf.metrics import Scores, score
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
 from isvqa_hf.processing import IsvqaProcessor
 from isvqa_hf.training.arguments import IsvqaTrainingArguments
+from isvqa_hf.training.prefetching import BackgroundCollator
 from isvqa_hf.training.resuming import ResumingTrainer
 
 
@@ -56,6 +59,9 @@ class IsvqaTrainer(ResumingTrainer):
         self.add_callback(_LaterWinsTies())
         self.applied_to: dict[str, float] = {}
         """For a loss input that fits only some training questions, their percentage."""
+        if args.dataloader_num_workers and isinstance(self.data_collator, SetCollator):
+            readers = ThreadPoolExecutor(args.dataloader_num_workers)
+            self.data_collator = replace(self.data_collator, map_sets=readers.map)
         if train_dataset is not None:
             self._require_other_sets(train_dataset)
             self._add_loss_inputs(train_dataset)
@@ -99,6 +105,16 @@ class IsvqaTrainer(ResumingTrainer):
         processor = self.processing_class
         answers = [processor.answers[index] for index in answer_ids]
         return score(answers, to_examples(dataset), processor.priors, self.args.accuracy_rule)
+
+    def _get_dataloader(self, *args: Any, **kwargs: Any) -> DataLoader[Any]:
+        given, collator = self.args, self.data_collator
+        if given.dataloader_num_workers:
+            self.data_collator = BackgroundCollator(collator, given.dataloader_pin_memory)  # type: ignore[assignment]
+            self.args = given.without_loader_processes()
+        try:
+            return super()._get_dataloader(*args, **kwargs)
+        finally:
+            self.args, self.data_collator = given, collator
 
     def _get_train_sampler(self, train_dataset: Dataset | None = None) -> Any:
         if self.args.train_sampling_strategy != "random":

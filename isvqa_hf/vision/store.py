@@ -93,7 +93,7 @@ class RegionStore:
         return cls(folder, extractor.identity)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Open shards cannot be pickled, so each loader worker maps them for itself.
+        # Open shards cannot be pickled, so each process maps them for itself.
         return type(self), (self.folder, self.identity)
 
     def __len__(self) -> int:
