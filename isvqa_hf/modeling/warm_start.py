@@ -34,9 +34,10 @@ class LoadingReport:
         return self.loaded != [WORDS]
 
     def __str__(self) -> str:
+        rows = f", and the rows of {self.carried_answers:,} of {self.answer_count:,} answers"
+        has_head = self.carried_answers or any(CLASSIFIER in name for name in self.unused)
         return (
-            f"Loaded {len(self.loaded)} tensors from {self.source}, and the rows of "
-            f"{self.carried_answers:,} of {self.answer_count:,} answers.\n"
+            f"Loaded {len(self.loaded)} tensors from {self.source}{rows if has_head else ''}.\n"
             f"  New: {_modules(self.new)}\n  Not used: {_modules(self.unused)}"
         )
 
