@@ -199,7 +199,7 @@ def test_a_set_is_encoded_once_until_its_photos_or_the_weights_change(counted, r
 
 
 def test_the_cache_drops_its_oldest_sets_to_stay_in_bounds(counted, rooms):
-    predictor, calls = counted(cache_bytes=80_000, precision="fp32")  # A set takes 34 kB.
+    predictor, calls = counted(cache_bytes=55_000, precision="fp32")  # A set takes 22 kB.
     for room in (0, 1, 0, 2, 0, 1):
         predictor(QUESTION, Image.open(rooms / f"{room}_0.png"))
     assert len(calls) == 4

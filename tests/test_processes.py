@@ -20,7 +20,7 @@ import json, os, sys, torch
 from isvqa_hf.cli import main
 
 def note(event, arguments):
-    is_write = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+    is_write = event == "open" and arguments[2] & os.O_CREAT
     if is_write or event == "os.rename":
         written.add(os.path.abspath(str(arguments[0 if is_write else 1])))
 
