@@ -8,9 +8,7 @@ A model folder that is finished is only scored, and its answers are kept beside 
 import argparse
 import random
 import time
-from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +20,6 @@ from isvqa_hf.data.tables.writer import write_json_lines
 from isvqa_hf.metrics import AnswerPriors
 from isvqa_hf.metrics.intervals import Estimate
 from isvqa_hf.modeling.backbones.blip import BlipBackbone
-from isvqa_hf.modeling.backbones.blip.readings import FrozenStates
 from isvqa_hf.utils.files import read_json, write_json
 from isvqa_hf.utils.model_folder import CARD_FILE
 
@@ -43,7 +40,6 @@ def whole_sets(examples: list[Example], count: int) -> list[Example]:
 class Scorer:
     def __init__(self, test: list[Example], folder: Path) -> None:
         self.test, self.folder, self.asked = test, folder, Questionnaire(test, None)
-        self.states = FrozenStates()  # Without adapters, every BLIP has the same layers.
 
     def trained(self, system: str, table: Path, size: str, seed: int) -> list[str]:
         model = self.folder / f"{system}_{size}_{seed}"
@@ -55,11 +51,7 @@ class Scorer:
 
     def answers(self, model: str, kept: Path) -> list[str]:
         if not kept.exists():
-            predictor = IsvqaPredictor.from_pretrained(model)
-            backbone: Any = predictor.model.requires_grad_(False).backbone
-            shares = isinstance(backbone, BlipBackbone) and not predictor.model.config.lora_rank
-            with backbone.reusing_frozen_states(self.states) if shares else nullcontext():
-                write_json(kept, predictor.predict(self.test))
+            write_json(kept, IsvqaPredictor.from_pretrained(model).predict(self.test))
         return [prediction["answer"] for prediction in read_json(kept)]
 
     def accuracy(self, runs: list[list[str]]) -> tuple[Estimate, str]:

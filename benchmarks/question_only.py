@@ -10,7 +10,7 @@ from collections import Counter
 from contextlib import redirect_stdout
 from statistics import fmean, stdev
 
-from ablation import isvqa
+from study_data import isvqa
 
 from isvqa_hf import Example, IsvqaPredictor
 from isvqa_hf.data.annotations import read_examples

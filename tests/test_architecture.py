@@ -12,7 +12,7 @@ PACKAGE = ROOT / "isvqa_hf"
 SOURCES = {str(path.relative_to(PACKAGE)): path for path in sorted(PACKAGE.rglob("*.py"))}
 # A room imports only rooms before it.
 ROOMS = """errors limits text records utils metrics data vision analysis hub modeling processing
-inference training serving auto __init__ cli __main__""".split()
+inference training studies serving auto __init__ cli __main__""".split()
 
 
 def imported_rooms(source):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isvqa_hf.data.image_sets import keys_at_hand, sets_by_content
+from isvqa_hf.data.predictions import Prediction
 from isvqa_hf.data.seen_photos import SeenPhotos
 from isvqa_hf.metrics import AnswerPriors, credits, rule_for
 from isvqa_hf.metrics.accuracy import rule_name
@@ -37,6 +38,7 @@ class Evidence:
     swapped: list[str] | None = None
     zeroed: list[str] | None = None
     views: ViewProbes | None = None
+    predictions: list[Prediction] | None = None  # A model's own, with what they rest on.
     attend: Callable[[list[Example]], list[list[AttendedRegion]]] | None = None
     priors: AnswerPriors | None = None
     seen: SeenPhotos | None = None

@@ -6,7 +6,7 @@ import os
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice, zip_longest
 
 import numpy as np
@@ -14,12 +14,13 @@ import numpy as np
 from isvqa_hf.analysis.evidence import Evidence, Questionnaire
 from isvqa_hf.analysis.shares import RIGHT_FROM, commonest_types
 from isvqa_hf.data.photos import open_photo
+from isvqa_hf.data.predictions import PlacedBox
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.records import AttendedRegion
 
 _CARDS_PER_OUTCOME = 24
 _MOST_BYTES = 6_000_000  # Of photos and their markup. It keeps a page under 10 MB.
-_MARKUP_BYTES = 600
+_MARKUP_BYTES, _BOX_BYTES = 700, 100
 _PIXELS_PER_SET = 200_000
 _LONGEST_SIDE = 360
 
@@ -37,6 +38,9 @@ class Reply:
     is_right: bool
     confidence: float | None
     regions: list[AttendedRegion]
+    shares: Sequence[float] = ()
+    photo: str = ""  # The file's name, where the answer is a photo's number.
+    objects: Sequence[list[PlacedBox]] = ()
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,7 @@ def _cards(
     for (outcome, position), example, *given in zip(chosen, examples, *replies, strict=True):
         photos = _thumbnails(example.images)
         room -= len(systems) * sum(len(photo.address or "") + _MARKUP_BYTES for photo in photos)
+        room -= _BOX_BYTES * sum(len(boxes) for reply in given for boxes in reply.objects)
         if room < 0:
             break
         truth = example.agreed_answer or ""
@@ -114,7 +119,18 @@ def _replies(asked: Questionnaire, positions: list[int], system: Evidence) -> li
     regions = system.attend(examples) if system.attend else [[] for _ in answers]
     sure = [system.confidences[position] if system.confidences else None for position in positions]
     right = (asked.credits(system.answers)[positions] >= RIGHT_FROM).tolist()
-    return list(map(Reply, answers, right, sure, regions))
+    replies = list(map(Reply, answers, right, sure, regions))
+    if system.predictions is None:
+        return replies
+    return [
+        replace(
+            reply,
+            shares=own.get("photo_shares", ()),
+            photo=own.get("answer_photo", ""),
+            objects=own.get("objects", ()),
+        )
+        for reply, own in zip(replies, map(system.predictions.__getitem__, positions), strict=True)
+    ]
 
 
 def _thumbnails(images: Sequence[str | None]) -> list[Thumbnail]:

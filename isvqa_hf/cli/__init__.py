@@ -21,6 +21,7 @@ from isvqa_hf.cli import (
     score,
     serve,
     split,
+    study,
     train,
 )
 from isvqa_hf.errors import IsvqaError
@@ -40,6 +41,7 @@ _COMMANDS = {
         score,
         report,
         compare,
+        study,
         push,
         serve,
         generate,

@@ -1,6 +1,7 @@
 """Ask a model one question about some photos."""
 
 import argparse
+import os
 
 from isvqa_hf.cli import options
 
@@ -28,13 +29,26 @@ def run(args: argparse.Namespace) -> None:
 
     photos = [photo for path in args.photos for photo in photos_at(path)]
     predictor = options.load_predictor(args, args.model, args.max_error)
-    answers, _, unfamiliar = predictor.explain(args.question, photos, args.top_k)
+    found = predictor.explain(args.question, photos, args.top_k)
+    names = [os.path.basename(photo) for photo in photos]
     if args.json:
+        reply = {
+            "question": args.question,
+            "answers": found.answers,
+            "unfamiliar": found.unfamiliar,
+        }
+        reply |= {"photo_shares": found.photo_shares} if found.photo_shares else {}
         options.print_json(
-            {"question": args.question, "answers": answers, "unfamiliar": unfamiliar}
+            reply | ({} if found.photo is None else {"answer_photo": names[found.photo]})
         )
         return
-    if not answers:
+    if not found.answers:
         print("No answer: the model is not sure enough for --max_error.")
-    for answer in answers:
-        print(f"{answer['score']:.3f}  {answer['answer']}")
+        return
+    for rank, answer in enumerate(found.answers):
+        photo = "" if rank or found.photo is None else f" ({names[found.photo]})"
+        print(f"{answer['score']:.3f}  {answer['answer']}{photo}")
+    if found.photo_shares:
+        print("\nEach photo's share in the answer:")
+        for number, (share, name) in enumerate(zip(found.photo_shares, names, strict=True), 1):
+            print(f"{share:5.0%}  {number}. {name}")

@@ -1,4 +1,4 @@
-"""Fill a region store: from photos, or with features that another tool made."""
+"""Fill a region store: from photos, or with features or boxes that another tool made."""
 
 import argparse
 from pathlib import Path
@@ -6,8 +6,11 @@ from pathlib import Path
 from isvqa_hf.cli import options, regions
 from isvqa_hf.errors import IsvqaError
 
-_FOR_IMPORTS = ("features_name", "objects_vocab", "attributes_vocab")
-_FOR_PHOTOS = ("extractor", *regions.EXTRACTOR_FLAGS, "model")
+_FLAGS_FOR = {
+    "--features": ("features_name", "objects_vocab", "attributes_vocab"),
+    "--boxes": ("objects_vocab",),
+    "photos": ("extractor", *regions.EXTRACTOR_FLAGS, "model"),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="Bottom-up .tsv files or MMF .npy files to import, or folders of them.",
     )
+    source.add_argument(
+        "--boxes",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="Any detector's boxes to import: COCO .json files, or folders of YOLO .txt files.",
+    )
     regions.add_extractor(parser, "the one that training would choose")
     parser.add_argument(
         "--features_name",
@@ -28,7 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--objects_vocab",
         type=Path,
-        help="A file with that network's class names, one on each line (default: no labels).",
+        help="A file with that network's class names, one on each line, or YOLO's data.yaml "
+        "(default: no labels; for YOLO, the classes.txt beside the boxes).",
     )
     parser.add_argument(
         "--attributes_vocab",
@@ -39,12 +50,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if misplaced := [
-        n for n in (_FOR_PHOTOS if args.features else _FOR_IMPORTS) if getattr(args, n)
-    ]:
-        need = "is not for" if args.features else "is only for"
-        raise IsvqaError(f"--{misplaced[0]} {need} --features. Leave it out.")
-    folder, added, known = _import(args) if args.features else _extract(args)
+    source = "--features" if args.features else "--boxes" if args.boxes else "photos"
+    for owner, names in _FLAGS_FOR.items():
+        if misplaced := [n for n in names if getattr(args, n) and n not in _FLAGS_FOR[source]]:
+            need = f"is only for {owner}" if source == "photos" else f"is not for {source}"
+            raise IsvqaError(f"--{misplaced[0]} {need}. Leave it out.")
+    folder, added, known = _extract(args) if source == "photos" else _import(args)
     if args.json:
         options.print_json({"added": added, "already_there": known, "region_store": str(folder)})
     else:
@@ -55,12 +66,14 @@ def _import(args: argparse.Namespace) -> tuple[Path, int, int]:
     if not args.region_store:
         raise IsvqaError("Say where the features should go: add --region_store FOLDER.")
 
-    from isvqa_hf.vision.imports import import_features
+    from isvqa_hf.vision.imports import import_boxes, import_features
     from isvqa_hf.vision.imports.base import Vocabularies
 
     folder = Path(args.region_store).expanduser()
-    vocabularies = Vocabularies.read(args.objects_vocab, args.attributes_vocab)
     photos = Path(args.image_root).expanduser() if args.image_root else None
+    if args.boxes:
+        return folder, *import_boxes(args.boxes, folder, args.objects_vocab, photos)
+    vocabularies = Vocabularies.read(args.objects_vocab, args.attributes_vocab)
     return folder, *import_features(args.features, folder, vocabularies, args.features_name, photos)
 
 

@@ -45,6 +45,14 @@ def add_hardware(parser: argparse.ArgumentParser) -> None:
         metavar="K",
         help="Keep only K regions of each set (default: as in training).",
     )
+    parser.add_argument(
+        "--prior_correction",
+        type=float,
+        default=0.0,
+        metavar="STRENGTH",
+        help="How strongly to subtract what the question alone would say, for data whose answers "
+        "are not distributed as in training (default: 0).",
+    )
     add_use_cpu(parser)
     parser.add_argument(
         "--revision", help="The branch, tag or commit of a model on the Hub (default: main)."
@@ -127,7 +135,12 @@ def load_predictor(
     hide_library_progress()
     hardware.set_cpu_threads(None)
     predictor = IsvqaPredictor.from_pretrained(
-        model, "cpu" if args.use_cpu else None, args.precision, max_error, **hub_options
+        model,
+        "cpu" if args.use_cpu else None,
+        args.precision,
+        max_error,
+        prior_correction=args.prior_correction,
+        **hub_options,
     )
     if args.region_budget:
         if not predictor.model.backbone.takes_any_regions:

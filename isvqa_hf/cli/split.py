@@ -32,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--test_fraction",
         type=options.share,
         metavar="SHARE",
-        help="With --by image_set, the share of the questions for the test (default: 0.2).",
+        help="With --by image_set or --photos_apart, the share of the questions for the test "
+        "(default: 0.2).",
     )
     parser.add_argument(
         "--prior_shift",
@@ -41,12 +42,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="With --by changing_priors, the share of an answer's questions that goes to "
         "the side that favours it (default: 0.8).",
     )
+    parser.add_argument(
+        "--photos_apart",
+        action="store_true",
+        help="With --by changing_priors, keep each photo on one side, which leaves out over a "
+        "third of the questions (default: off).",
+    )
     parser.add_argument("--seed", type=int, default=0, help="The random seed (default: 0).")
     options.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from isvqa_hf.data.changing_priors import PRIOR_SHIFT, changing_priors_split, prior_distance
+    from isvqa_hf.data.changing_priors import (
+        PRIOR_SHIFT,
+        changing_priors_split,
+        prior_distance,
+        with_changed_priors,
+    )
     from isvqa_hf.data.image_sets import sets_by_content
     from isvqa_hf.data.splits import hold_out
     from isvqa_hf.data.tables.writer import write_json_lines
@@ -56,11 +68,12 @@ def run(args: argparse.Namespace) -> None:
     from isvqa_hf.vision.keys import key_finder
 
     by_priors = args.by == "changing_priors"
+    by_photos = args.photos_apart or not by_priors
     other = "test_fraction" if by_priors else "prior_shift"
-    if getattr(args, other) is not None:
+    if getattr(args, other) is not None and not (by_priors and args.photos_apart):
         raise IsvqaError(f"--{other} is not for --by {args.by}. Change one of them.")
     test_fraction = 0.2 if args.test_fraction is None else args.test_fraction
-    if args.validation_fraction + (0 if by_priors else test_fraction) >= 1:
+    if args.validation_fraction + (test_fraction if by_photos else 0) >= 1:
         raise IsvqaError("Nothing would be left for training. Lower the fractions.")
     paths = {name: args.output_dir / f"{name}.jsonl" for name in _PARTS}
     for path in paths.values():
@@ -70,14 +83,16 @@ def run(args: argparse.Namespace) -> None:
     data.problems.stop_on_errors()
 
     examples, share = data.splits["train"], args.validation_fraction
-    if by_priors:
-        shift = PRIOR_SHIFT if args.prior_shift is None else args.prior_shift
-        rest, test = changing_priors_split(examples, shift, args.seed)
-        if not (rest and test):
-            raise IsvqaError("One side would be empty. Add questions, or change --prior_shift.")
-    else:
+    shift = PRIOR_SHIFT if args.prior_shift is None else args.prior_shift
+    if by_photos:
         rest, test = hold_out(examples, data.keys, test_fraction, args.seed, "Add other photos.")
         share = min(share * len(examples) / len(rest), 1)
+        if by_priors:
+            rest, test = with_changed_priors(rest, test, shift, args.seed)
+    else:
+        rest, test = changing_priors_split(examples, shift, args.seed)
+    if by_priors and not (rest and test):
+        raise IsvqaError("One side would be empty. Add questions, or change --prior_shift.")
     train, validation = hold_out(rest, data.keys, share, args.seed, "Give --validation_fraction 0.")
 
     priors, figures = AnswerPriors.from_examples(train), {}

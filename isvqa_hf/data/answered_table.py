@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from isvqa_hf.data.predictions import Prediction
+from isvqa_hf.data.predictions import Prediction, ground_columns
 from isvqa_hf.data.predictions.layouts import ASKED_ABOUT
 from isvqa_hf.data.predictions.matching import set_labels
 from isvqa_hf.data.tables.base import Table, Unreadable, column_name
@@ -51,17 +51,18 @@ def write_answered_table(
     path: Path, table: Table, predictions: Sequence[Prediction], examples: Sequence[Example]
 ) -> None:
     headers = list(table.headers or table.columns)
-    for name in ("predicted_answer", "confidence", ASKED_ABOUT):
+    further = {ASKED_ABOUT: set_labels([example.images for example in examples])}
+    further |= ground_columns(predictions)
+    for name in ("predicted_answer", "confidence", *further):
         while name in map(column_name, headers):  # The user's own column of that name stays.
             name += "_new"
         headers.append(name)
-    labels = set_labels([example.images for example in examples])
 
     def rows() -> Iterator[list[str]]:
         yield headers
-        for (_, row), found, label in zip(table.rows, predictions, labels, strict=True):
+        for (_, row), found, *rest in zip(table.rows, predictions, *further.values(), strict=True):
             own = (_text(row.get(name)) for name in table.columns)
-            yield [*own, found["answer"], f"{found['score']:.4f}".rstrip("0").rstrip("."), label]
+            yield [*own, found["answer"], f"{found['score']:.4f}".rstrip("0").rstrip("."), *rest]
 
     with atomic_write(path) as draft:
         if path.suffix.lower() == ".xlsx":

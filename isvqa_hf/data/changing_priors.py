@@ -3,7 +3,7 @@
 import math
 import random
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from isvqa_hf.metrics.question_types import shown_types
 from isvqa_hf.records import Example
@@ -22,15 +22,43 @@ def changing_priors_split(
     """
     rng = random.Random(seed)
     training: set[int] = set()
-    for groups in _positions(examples, shown_types(examples)).values():
-        ranked = sorted(groups.items(), key=lambda item: (-len(item[1]), item[0]))
-        for rank, (_, positions) in enumerate(ranked):
-            share = 1 - shift if rank % 2 else shift
-            training.update(rng.sample(positions, math.floor(share * len(positions) + 0.5 + 1e-9)))
+    for is_favoured, positions in _ranked(examples):
+        training.update(_sample(rng, positions, shift if is_favoured else 1 - shift))
     return (
         [example for position, example in enumerate(examples) if position in training],
         [example for position, example in enumerate(examples) if position not in training],
     )
+
+
+def with_changed_priors(
+    training: Sequence[Example], test: Sequence[Example], shift: float = PRIOR_SHIFT, seed: int = 0
+) -> tuple[list[Example], list[Example]]:
+    """The same shift between two given sides, by leaving questions out, so photos stay apart.
+
+    A side keeps all the questions of the answers that it favours, and few of the others.
+    """
+    examples, rng = [*training, *test], random.Random(seed)
+    kept: set[int] = set()
+    for is_favoured, positions in _ranked(examples):
+        for is_training in (True, False):
+            own = [position for position in positions if (position < len(training)) == is_training]
+            share = shift if is_favoured == is_training else 1 - shift
+            kept.update(_sample(rng, own, share / max(shift, 1 - shift)))
+    return (
+        [example for position, example in enumerate(training) if position in kept],
+        [example for position, example in enumerate(test, len(training)) if position in kept],
+    )
+
+
+def _ranked(examples: Sequence[Example]) -> Iterator[tuple[bool, list[int]]]:
+    """For each type and answer: whether training favours it, and its questions."""
+    for groups in _positions(examples, shown_types(examples)).values():
+        ranked = sorted(groups.items(), key=lambda item: (-len(item[1]), item[0]))
+        yield from ((rank % 2 == 0, positions) for rank, (_, positions) in enumerate(ranked))
+
+
+def _sample(rng: random.Random, positions: list[int], share: float) -> list[int]:
+    return rng.sample(positions, math.floor(share * len(positions) + 0.5 + 1e-9))
 
 
 def prior_distance(training: Sequence[Example], test: Sequence[Example]) -> float:

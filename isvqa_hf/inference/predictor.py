@@ -1,6 +1,7 @@
 """Asking a model."""
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self, overload
@@ -14,7 +15,10 @@ from isvqa_hf.data.photos import fingerprint, photo_set
 from isvqa_hf.data.predictions import Prediction, exported_id
 from isvqa_hf.data.seen_photos import SeenPhotos
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.inference.correction import PriorCorrection
 from isvqa_hf.inference.decoding import attended_regions, best_answers
+from isvqa_hf.inference.frozen_states import frozen_states
+from isvqa_hf.inference.grounds import Grounds, grounds_of
 from isvqa_hf.inference.kv_cache import CACHE_BYTES, SetCache
 from isvqa_hf.inference.protocol import Answer, Explanation, Photos, TrainingRecord
 from isvqa_hf.inference.untuned import load_untuned
@@ -46,6 +50,7 @@ class IsvqaPredictor:
     Args:
         max_error: Abstain below the confidence at which validation supports this share of errors.
         cache_bytes: Memory for the encodings of the image sets that were asked about last.
+        prior_correction: How strongly to subtract what the question alone would say.
     """
 
     folder: Path | None = None
@@ -59,12 +64,20 @@ class IsvqaPredictor:
         precision: str = "auto",
         max_error: float | None = None,
         cache_bytes: int = CACHE_BYTES,
+        prior_correction: float = 0.0,
     ) -> None:
         if processor.answers != model.config.answers:
             raise IsvqaError(
                 "The model and the processor have different answers. Use one folder's."
             )
         self.threshold = 0.0
+        self._correction = (
+            PriorCorrection(processor, prior_correction) if prior_correction else None
+        )
+        if self._correction and max_error is not None:
+            raise IsvqaError(
+                "--max_error was calibrated without --prior_correction. Leave one of them out."
+            )
         if max_error is not None:
             if processor.calibration is None:
                 raise IsvqaError(
@@ -89,6 +102,7 @@ class IsvqaPredictor:
         precision: str = "auto",
         max_error: float | None = None,
         cache_bytes: int = CACHE_BYTES,
+        prior_correction: float = 0.0,
         **hub_options: Any,
     ) -> Self:
         """Open a model folder, or a published model that can answer untuned."""
@@ -101,7 +115,9 @@ class IsvqaPredictor:
             model, processor = load_untuned(
                 layout.find_published_model(name_or_path, **hub_options)
             )
-        predictor = cls(model, processor, device, precision, max_error, cache_bytes)
+        predictor = cls(
+            model, processor, device, precision, max_error, cache_bytes, prior_correction
+        )
         predictor.folder = folder
         return predictor
 
@@ -147,24 +163,25 @@ class IsvqaPredictor:
         with self._autocast():
             encoded = self._encoded(images)
             chunks = (tensor.split(BATCH_SIZE) for tensor in self._on_device(words).values())
-            for input_ids, mask in zip(*chunks, strict=True):
+            texts = (asked[n : n + BATCH_SIZE] for n in range(0, len(asked), BATCH_SIZE))
+            for input_ids, mask, own in zip(*chunks, texts, strict=True):
                 reading = self.model.read(encoded, input_ids, mask, input_ids.new_zeros(len(mask)))
-                answers += self._sure_answers(reading, top_k)
+                answers += self._sure_answers(reading, own, top_k)
         return answers[0] if isinstance(questions, str) else answers
 
     @torch.inference_mode()
     def explain(self, question: str, images: Photos, top_k: int = 5) -> Explanation:
-        """The best answers to one question and the regions that got the most attention."""
+        """The best answers to one question, the most attended regions and each photo's share."""
         input_ids, mask = self._on_device(self.processor.encode_questions([question])).values()
         with self._autocast():
             encoded, set_index = self._encoded(images), input_ids.new_zeros(1)
             reading = self.model.read(encoded, input_ids, mask, set_index)
             [regions] = attended_regions(reading, encoded.visuals, set_index) or [[]]
-            return Explanation(
-                self._sure_answers(reading, top_k)[0],
-                regions,
-                self._point_out_unfamiliar([question]),
-            )
+            [answers] = self._sure_answers(reading, [question], top_k)
+            best = [answers[0]["answer"] if answers else ""]
+            [grounds] = grounds_of(best, reading.output, encoded.visuals, set_index)
+        unfamiliar = self._point_out_unfamiliar([question])
+        return Explanation(answers, regions, unfamiliar, grounds.shares, grounds.photo)
 
     def attend_to(self, question: str, images: Photos) -> list[AttendedRegion]:
         """The regions of `explain`."""
@@ -184,15 +201,24 @@ class IsvqaPredictor:
         region's box, and nothing of what is in it.
         """
         examples = examples_of(dataset)
-        ranked = self.rank(examples, 1, region_store, batch_size, zero_features)
+        found = self._answered(examples, 1, region_store, batch_size, zero_features)
         return [
-            Prediction(
-                question_id=exported_id(example.question_id),
-                answer=best["answer"] if best["score"] >= self.threshold else "",
-                score=best["score"],
-            )
-            for example, [best] in zip(examples, ranked, strict=True)
+            self._prediction(example, best, grounds)
+            for example, ([best], grounds) in zip(examples, found, strict=True)
         ]
+
+    def _prediction(self, example: Example, best: Answer, grounds: Grounds) -> Prediction:
+        found = Prediction(question_id=exported_id(example.question_id), **best)
+        if best["score"] < self.threshold:
+            found["answer"] = ""
+            return found
+        if grounds.shares:
+            found["photo_shares"] = grounds.shares
+        if grounds.photo is not None:
+            found["answer_photo"] = os.path.basename(example.images[grounds.photo] or "")
+        if grounds.objects:
+            found["objects"] = grounds.objects
+        return found
 
     @torch.inference_mode()
     def rank(
@@ -204,19 +230,32 @@ class IsvqaPredictor:
         zero_features: bool = False,
     ) -> list[list[Answer]]:
         """Like `predict`, but with each question's `top_k` answers, and without abstaining."""
-        examples = examples_of(dataset)
-        found: dict[int, list[Answer]] = {}
+        found = self._answered(examples_of(dataset), top_k, region_store, batch_size, zero_features)
+        return [answers for answers, _ in found]
+
+    def _answered(
+        self,
+        examples: Sequence[Example],
+        top_k: int,
+        region_store: PathLike | None,
+        batch_size: int | None,
+        zero_features: bool,
+    ) -> list[tuple[list[Answer], Grounds]]:
+        found: dict[int, tuple[list[Answer], Grounds]] = {}
         self._point_out_unfamiliar([example.question for example in examples])
         for rows, batch in self._batches(examples, region_store, batch_size, "Answering"):
             if zero_features:
                 batch["region_features"].zero_()
             with self._autocast():
-                answers = best_answers(self._read(batch)[0], self.processor, top_k)
-            found |= dict(zip(rows, answers, strict=True))
+                reading, encoded = self._read(batch)
+                answers = self._ranked(reading, [examples[row].question for row in rows], top_k)
+                best = [ranked[0]["answer"] for ranked in answers]
+                grounds = grounds_of(best, reading.output, encoded.visuals, batch["set_index"])
+            found |= dict(zip(rows, zip(answers, grounds, strict=True), strict=True))
         if self.model.config.writes_answers:
             # VQA's own answers are in lower case, and its scorer often compares them as they are.
             for row, example in enumerate(examples):
-                for answer in found[row] if example.accuracy_rule == "official" else ():
+                for answer in found[row][0] if example.accuracy_rule == "official" else ():
                     answer["answer"] = answer["answer"].lower()
         return [found[row] for row in range(len(examples))]
 
@@ -269,10 +308,17 @@ class IsvqaPredictor:
             )
         return bool(strange)
 
-    def _sure_answers(self, reading: Reading, top_k: int) -> list[list[Answer]]:
+    def _ranked(self, reading: Reading, questions: Sequence[str], top_k: int) -> list[list[Answer]]:
+        if self._correction:
+            reading = reading._replace(logits=self._correction(reading.logits, questions))
+        return best_answers(reading, self.processor, top_k)
+
+    def _sure_answers(
+        self, reading: Reading, questions: Sequence[str], top_k: int
+    ) -> list[list[Answer]]:
         if top_k < 1:
             raise IsvqaError(f"top_k is {top_k}. Ask for at least one answer.")
-        ranked = best_answers(reading, self.processor, top_k)
+        ranked = self._ranked(reading, questions, top_k)
         return [answers if answers[0]["score"] >= self.threshold else [] for answers in ranked]
 
     def _encoded(self, images: Photos) -> EncodedSets:
@@ -297,15 +343,17 @@ class IsvqaPredictor:
         rows: Any = [
             dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
         ]
+        collator = self.processor.collator(store)
         groups = list(batches_in_set_order(columns, batch_size or BATCH_SIZE))
         loader = DataLoader(
             rows,
             batch_sampler=groups,
-            collate_fn=self.processor.collator(store),
+            collate_fn=collator,
             pin_memory=self.device.type == "cuda",
         )
-        batches = tqdm(loader, desc=task, unit="batch", delay=1)
-        return zip(groups, map(self._on_device, batches), strict=True)
+        with frozen_states(self.model, collator, [columns], self.precision):
+            batches = tqdm(loader, desc=task, unit="batch", delay=1)
+            yield from zip(groups, map(self._on_device, batches), strict=True)
 
     def _read(self, batch: dict[str, Tensor]) -> tuple[Reading, EncodedSets]:
         sets = {name: tensor for name, tensor in batch.items() if name not in _QUESTION_INPUTS}

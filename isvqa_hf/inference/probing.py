@@ -34,6 +34,7 @@ class Probe:
             name,
             answers=[prediction["answer"] for prediction in found],
             confidences=[prediction["score"] for prediction in found],
+            predictions=found,
             attend=lambda some: self.predictor.attend(some, self.region_store),
             priors=record.priors,
             seen=record.seen,

@@ -26,6 +26,8 @@ class Explanation(NamedTuple):
     answers: list[Answer]  # The best first. Empty where the predictor abstains.
     regions: list[AttendedRegion]  # The most attended first. Empty if the model shows no attention.
     unfamiliar: bool = False  # Whether the question is unlike all that the model can answer.
+    photo_shares: Sequence[float] = ()  # Each camera's share in the answer, for several photos.
+    photo: int | None = None  # The camera, from 0, where the best answer is a photo's number.
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ def load_untuned(
             "answer untuned. Give the --output_dir of a finished training run."
         )
     extractor = extractor or create_extractor(family.extractor.name, name)
-    settings = family.settings_for({"lora_rank": 0}, 0, extractor)
+    settings = family.settings_for({"lora_rank": 0}, [], extractor)
     model = IsvqaForQuestionAnswering.from_backbone(name, answers=[WRITTEN_ANSWER], **settings)
     tokenizer = load_tokenizer(name)
     return model, IsvqaProcessor(

@@ -4,6 +4,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any, NamedTuple, Self
 
@@ -78,23 +79,36 @@ class Guesser:
             {wording: Repeat(*repeat) for wording, repeat in content["repeats"].items()},
         )
 
+    def as_dict(self) -> dict[str, Any]:
+        return {"terms": self.terms, "repeats": self.repeats}
+
     @property
     def answers(self) -> list[str]:
         return list(dict.fromkeys(chain.from_iterable(t.weights for t in self.terms.values())))
 
+    @cached_property
+    def _weights(self) -> NDArray[np.float32]:
+        """[terms, answers]"""
+        columns = {answer: column for column, answer in enumerate(self.answers)}
+        weights = np.zeros((len(self.terms), len(columns)), np.float32)
+        for row, term in zip(weights, self.terms.values(), strict=True):
+            row[[columns[answer] for answer in term.weights]] = list(term.weights.values())
+        return weights
+
     def __call__(self, questions: Sequence[str]) -> list[str]:
         wordings, wording_of = _wordings(questions)
         answers = self.answers
-        columns = {answer: column for column, answer in enumerate(answers)}
-        weights = np.zeros((len(self.terms), len(answers)), np.float32)
-        for row, term in zip(weights, self.terms.values(), strict=True):
-            row[[columns[answer] for answer in term.weights]] = list(term.weights.values())
-        best = _best_columns(_presence(map(_terms, wordings), self.terms), weights)
+        best = _best_columns(_presence(map(_terms, wordings), self.terms), self._weights)
         guesses = [
             self.repeats[wording].answer if wording in self.repeats else answers[column]
             for wording, column in zip(wordings, best, strict=True)
         ]
         return [guesses[number] for number in wording_of]
+
+    def expected_credits(self, questions: Sequence[str]) -> NDArray[np.float32]:
+        """[questions, `answers`], in 0..1: what each answer would earn, going by the words."""
+        terms = (_terms(" ".join(words_of(question))) for question in questions)
+        return (_presence(terms, self.terms) @ self._weights).clip(0, 1)
 
     def shared(self, is_public: Callable[[str], bool]) -> "Guesser":
         """Without the wording that few image sets have, and without answers that are not public."""

@@ -109,13 +109,13 @@ class AnswerPriors:
         write_json(folder / PRIORS_FILE, counts)
         _write_compactly(
             folder / GUESSER_FILE,
-            guesser and vars(guesser.shared(lambda answer: answer_key(answer) in named)),
+            guesser and guesser.shared(lambda answer: answer_key(answer) in named).as_dict(),
         )
         private = {
             "counts": self.counts,
             "common": sorted(self._common),
             "by_wording": self._by_wording,
-            "guesser": guesser and vars(guesser),
+            "guesser": guesser and guesser.as_dict(),
         }
         _write_compactly(folder / PRIVATE_PRIORS_FILE, private)
 

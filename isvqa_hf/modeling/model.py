@@ -273,7 +273,7 @@ class IsvqaForQuestionAnswering(AdaptedModel):
         if self.count_aware is None:
             return self.backbone(encoded, set_index, questions)
         words = self.get_input_embeddings()(questions.input_ids)
-        states, count = self.count_aware(
+        states, count, counted = self.count_aware(
             encoded.states, encoded.visuals, set_index, words, questions.mask
         )
         visuals = encoded.visuals.per_question(set_index)
@@ -282,7 +282,7 @@ class IsvqaForQuestionAnswering(AdaptedModel):
         else:
             encoded = EncodedSets(states, visuals.mask, visuals)
         output = self.backbone(encoded, None, questions)
-        return output._replace(counts=(*output.counts, count))
+        return output._replace(counts=(*output.counts, count), counted=counted)
 
     def _rerun(
         self,

@@ -28,14 +28,8 @@ def create_app(predictor: Predictor, address: str = "127.0.0.1") -> Starlette:
     worker = ThreadPoolExecutor(1)  # One at a time: torch uses every core, and memory stays flat.
 
     def answer(asking: Asking) -> dict[str, Any]:
-        answers, regions, unfamiliar = predictor.explain(
-            asking.question, asking.read_photos(), asking.top_k
-        )
-        return {
-            "answers": answers,
-            "regions": [region._asdict() for region in regions],
-            "unfamiliar": unfamiliar,
-        }
+        found = predictor.explain(asking.question, asking.read_photos(), asking.top_k)
+        return found._asdict() | {"regions": [region._asdict() for region in found.regions]}
 
     async def ask(request: Request) -> Response:
         if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):

@@ -12,7 +12,7 @@ function clearAnswer(status) {
   latest += 1;
   part("status").textContent = status;
   part("answers").replaceChildren();
-  document.querySelectorAll(".region").forEach((region) => region.remove());
+  document.querySelectorAll(".region, .share").forEach((mark) => mark.remove());
 }
 
 function showPhotos(files) {
@@ -29,14 +29,19 @@ function showPhotos(files) {
   part("photos").replaceChildren(...figures);
 }
 
-function showAnswer({ answers, regions, unfamiliar, error }) {
+function showAnswer({ answers, regions, unfamiliar, photo_shares, photo, error }) {
   const boxes = regions?.length ? "The boxes are the regions that got the most attention." : "";
   const doubt = "This question is unlike those that the model was trained on. Do not trust it here.";
   const note = unfamiliar ? doubt : boxes;
   clearAnswer(error ?? (answers.length ? note : "The model is not sure enough to answer."));
-  for (const { answer, score } of answers ?? []) {
-    const cells = [make("span", {}, answer), make("progress", { value: score })];
+  for (const [rank, { answer, score }] of (answers ?? []).entries()) {
+    const file = rank === 0 && photo !== null ? ` (${photos[photo].name})` : "";
+    const cells = [make("span", {}, answer + file), make("progress", { value: score })];
     part("answers").append(make("li", {}, ...cells, `${Math.round(100 * score)}%`));
+  }
+  for (const [view, share] of (answers?.length ? photo_shares : []).entries()) {
+    const label = make("span", { className: "share" }, `${Math.round(100 * share)}% of the answer`);
+    document.querySelectorAll(".frame")[view].append(label);
   }
   for (const { view, box, weight } of regions ?? []) {
     const [left, top, right, bottom] = box.map((edge) => 100 * edge);

@@ -98,6 +98,9 @@ class IsvqaTrainingArguments(TrainingArguments):
     weight_averaging: bool = flag(
         True, "Validate and keep a running average of the weights (default: on)."
     )
+    untuned_fallback: bool = flag(
+        True, "End with the untuned model if it does better on validation (default: on)."
+    )
     cpu_threads: int | None = flag(None, "Number of threads per process (default: one per core).")
 
     num_train_epochs: float = flag(

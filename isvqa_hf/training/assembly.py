@@ -17,6 +17,7 @@ from isvqa_hf.modeling.backbones import BACKBONES
 from isvqa_hf.modeling.backbones.base import Backbone
 from isvqa_hf.modeling.combinations import backbone_of, losses_of, require_working_methods
 from isvqa_hf.modeling.config import WRITTEN_ANSWER, IsvqaConfig
+from isvqa_hf.modeling.counting.numbers import with_all_numbers
 from isvqa_hf.modeling.counting.settings import has_counting_module
 from isvqa_hf.modeling.loading.reading import config_of, family_of, read_weights
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
@@ -115,10 +116,11 @@ class Assembly:
         args = self.args
         earlier = IsvqaProcessor.from_pretrained(str(self.weights)) if self.earlier else None
         priors = AnswerPriors.from_examples(examples)
-        answers = self._answers(priors, earlier)
         extractor = self._extractor(earlier)
+        has_parts = bool(extractor.object_names) or any(e.image_count > 1 for e in examples)
+        answers = self._answers(priors, earlier, has_parts and self.backbone.adds_counts)
         settings: dict[str, Any] = {"region_feature_size": extractor.feature_size}
-        settings |= self.backbone.settings_for(self.settings, len(examples), extractor)
+        settings |= self.backbone.settings_for(self.settings, examples, extractor)
         if "masked_regions" in self.plan.objectives and extractor.object_names:
             settings |= {"object_names": extractor.object_names, "color_names": list(COLOR_NAMES)}
 
@@ -153,7 +155,9 @@ class Assembly:
             return None
         return FamiliarWording.of(examples, earlier.familiar if earlier else None)
 
-    def _answers(self, priors: AnswerPriors, earlier: IsvqaProcessor | None) -> list[str]:
+    def _answers(
+        self, priors: AnswerPriors, earlier: IsvqaProcessor | None, adds_counts: bool
+    ) -> list[str]:
         data = self.data
         answers = choose_answers(
             priors, data.max_answers, data.min_answer_count, data.answer_vocabulary
@@ -164,6 +168,8 @@ class Assembly:
             answers = old + [new for new in answers if answer_key(new) not in known]
         if len(answers) < 2:
             raise IsvqaError("Training needs at least two different answers to learn. Add more.")
+        if adds_counts and not data.answer_vocabulary:
+            answers = with_all_numbers(answers)
         return answers + [WRITTEN_ANSWER] * self.backbone.writes_when_tuned
 
     def _model(

@@ -6,9 +6,11 @@ from isvqa_hf.modeling.backbones import BACKBONES
 from isvqa_hf.modeling.backbones.base import Backbone
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.training.model_arguments import ModelArguments, PretrainingArguments
+from isvqa_hf.vision.imports.boxes import SOURCE_PREFIX
 from isvqa_hf.vision.manifest import stored_identity
 
 FOR_PHOTOS = "blip"
+FOR_BOXES = "boxes"
 FOR_REGIONS = IsvqaConfig.backbone
 
 # These flags ask for a model that is built here, or for regions that an extractor finds.
@@ -20,14 +22,17 @@ _REGION_FLAGS = (
 
 
 def default_backbone(args: ModelArguments, region_store: str | None) -> type[Backbone]:
-    """The pretrained model, unless the flags or the store are for the small one."""
+    """The pretrained model, unless the flags or the store are for a small one."""
     pretrained, small = BACKBONES[FOR_PHOTOS], BACKBONES[FOR_REGIONS]
     stored = stored_identity(Path(region_store).expanduser()) if region_store else None
-    asks_for_regions = (
-        isinstance(args, PretrainingArguments)
-        or any(getattr(args, name) for name in _REGION_FLAGS)
-        or any(name in args.config_settings for name in small.Settings.__dataclass_fields__)
-        or (stored and pretrained.extractor and stored.get("name") != pretrained.extractor.name)
+    if isinstance(args, PretrainingArguments) or any(
+        name in args.config_settings for name in small.Settings.__dataclass_fields__
+    ):
+        return small
+    if stored and stored.get("source", "").startswith(SOURCE_PREFIX):
+        return BACKBONES[FOR_BOXES]
+    asks_for_regions = any(getattr(args, name) for name in _REGION_FLAGS) or (
+        stored and pretrained.extractor and stored.get("name") != pretrained.extractor.name
     )
     return small if asks_for_regions else pretrained
 

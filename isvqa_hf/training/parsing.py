@@ -97,21 +97,29 @@ def _recipe_path(name: str) -> Path:
     return path if path.exists() else shipped.get(name.removesuffix(".yaml") + ".yaml", path)
 
 
-def _recipe_flags(path: Path, parser: _Parser) -> list[str]:
-    """As flags, to parse both alike: typed YAML reads `no` as false and `1e-4` as text."""
+def read_yaml(path: Path) -> Any:
+    """With every value as text: typed YAML reads `no` as false and `1e-4` as text."""
     try:
-        recipe = yaml.load(read_text(path), Loader=_TextLoader)
+        return yaml.load(read_text(path), Loader=_TextLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise IsvqaError(f"{path}: not valid YAML ({' '.join(str(error).split())}).") from error
-    if not isinstance(recipe, dict):
+
+
+def checked_flags(settings: Mapping[str, Any], parser: _Parser, place: object) -> list[str]:
+    """The settings of a user's file, as flags, so that both are parsed alike."""
+    names = [f"--{key.strip().lower()}" for key in settings]
+    parser.require_known(names, place=f"{place}: ")
+    if any(name.partition("=")[0] == "--plugin" for name in [*names, *as_flags(settings)]):
+        raise IsvqaError(f"{place}: a recipe cannot run code. Give --plugin on the command line.")
+    return as_flags(settings)
+
+
+def _recipe_flags(path: Path, parser: _Parser) -> list[str]:
+    if not isinstance(recipe := read_yaml(path), dict):
         raise IsvqaError(
             f"{path}: a recipe is lines of `setting: value`. Data goes after --train_file."
         )
-    names = [f"--{key.strip().lower()}" for key in recipe]
-    parser.require_known(names, place=f"{path}: ")
-    if any(name.partition("=")[0] == "--plugin" for name in [*names, *as_flags(recipe)]):
-        raise IsvqaError(f"{path}: a recipe cannot run code. Give --plugin on the command line.")
-    return as_flags(recipe)
+    return checked_flags(recipe, parser, path)
 
 
 class _TextLoader(yaml.BaseLoader):

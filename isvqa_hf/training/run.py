@@ -70,7 +70,11 @@ def run_training(
         if args.should_save:
             can_answer = assembly.from_family_weights and assembly.backbone.answers_untuned
             held_out = Validation(validation, photo_keys, data.region_store, args)
-            summary = finish(trainer, held_out, assembly.weights if can_answer else None)
+            summary = finish(
+                trainer,
+                held_out,
+                assembly.weights if can_answer and args.untuned_fallback else None,
+            )
             trained_on = examples_of(trainer.train_dataset)
             keys = (keys_at_hand(trained_on) if model_args.unlabelled_photos else {}) | photo_keys
             seen = SeenPhotos(photo_marks(trained_on, keys), photo_marks(validation, keys))

@@ -18,6 +18,7 @@ from transformers.trainer_utils import EvalLoopOutput
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.hub.card import DataCredit, write_model_card
+from isvqa_hf.inference.frozen_states import frozen_states
 from isvqa_hf.inference.predictor import IsvqaPredictor
 from isvqa_hf.metrics import Scores, score
 from isvqa_hf.metrics.summary import Summary
@@ -73,7 +74,7 @@ class IsvqaTrainer(ResumingTrainer):
             readers = ThreadPoolExecutor(args.dataloader_num_workers)
             self.data_collator = replace(self.data_collator, map_sets=readers.map)
         self._data: TrainingData | None = None
-        self._store = getattr(self.data_collator, "store", None)
+        self._sets = self.data_collator if isinstance(self.data_collator, SetCollator) else None
         if train_dataset is not None:
             self._require_other_sets(train_dataset)
             self._add_loss_inputs(train_dataset)
@@ -106,7 +107,10 @@ class IsvqaTrainer(ResumingTrainer):
     def train(self, *args: Any, **kwargs: Any) -> Any:
         self.processing_class.calibration = None  # It was fitted to the weights as they were.
         self._start_backbone()
-        with self.model.backbone.reusing_frozen_states():
+        if self._sets is None:
+            return super().train(*args, **kwargs)
+        tables = [t for t in (self.train_dataset, self.eval_dataset) if isinstance(t, Dataset)]
+        with frozen_states(self.model, self._sets, tables, self.args.precision):
             return super().train(*args, **kwargs)
 
     def _start_backbone(self) -> None:
@@ -117,11 +121,13 @@ class IsvqaTrainer(ResumingTrainer):
 
     def score(self, dataset: Dataset) -> Scores:
         """Unlike the evaluations during training, it also scores answers that the model writes."""
-        if not (self.model.config.writes_answers and self._store):
+        if not (self.model.config.writes_answers and self._sets):
             return self._score(self.predict(dataset).predictions, dataset)
         processor, examples = self.processing_class, examples_of(dataset)
         predictor = IsvqaPredictor(self.model, processor, self.args.device, self.args.precision)
-        answers = [found["answer"] for found in predictor.predict(examples, self._store.folder)]
+        answers = [
+            found["answer"] for found in predictor.predict(examples, self._sets.store.folder)
+        ]
         return score(answers, examples, processor.priors, self.args.accuracy_rule)
 
     def _score(self, answer_ids: Any, dataset: Dataset) -> Scores:

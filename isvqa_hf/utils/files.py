@@ -21,7 +21,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
+def read_text(path: Path, encoding: str | None = None, may_be_empty: bool = False) -> str:
     """The content, unpacked if the name ends in `.gz`. Without `encoding`, it must be UTF-8."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
@@ -41,7 +41,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         raise IsvqaError(f"{path}, line {line}: not {name} text. {remedy}") from error
     if "\0" in text:
         raise IsvqaError(f"{path}: not {name} text, for it holds zero bytes. {remedy}")
-    if not text.strip():
+    if not (text.strip() or may_be_empty):
         raise IsvqaError(f"{path}: the file is empty. Check that it is the one you meant.")
     return text
 

@@ -32,3 +32,4 @@ class LoadPlugin(Action):
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
         load_plugin_file(values)
+        setattr(namespace, self.dest, [*getattr(namespace, self.dest, ()), values])

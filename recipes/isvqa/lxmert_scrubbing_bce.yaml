@@ -20,4 +20,5 @@ weight_averaging: false
 
 losses: [scrubbing]
 scrubbing_form: bce
+scrubbing_fill: zeros
 scrubbing_weight: 0.1

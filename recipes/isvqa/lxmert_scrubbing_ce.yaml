@@ -20,4 +20,5 @@ weight_averaging: false
 
 losses: [scrubbing]
 scrubbing_form: ce
+scrubbing_fill: zeros
 scrubbing_weight: 0.1

@@ -5,10 +5,10 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from isvqa_hf.data.formats.json_records import Document
-from isvqa_hf.data.predictions.layouts import ASKED_ABOUT, PredictionFile
+from isvqa_hf.data.predictions.layouts import ASKED_ABOUT, GROUNDS, PredictionFile
 from isvqa_hf.data.predictions.matching import DataColumn, in_order_of, set_labels
 from isvqa_hf.data.sources import format_suffix
 from isvqa_hf.data.tables.delimited import read_rows, shield
@@ -17,13 +17,33 @@ from isvqa_hf.records import Example
 from isvqa_hf.utils.files import atomic_write, read_json, require_writable, write_json
 
 
+class PlacedBox(TypedDict):
+    view: int  # The photo's place in its set, from 0.
+    box: list[float]  # x1, y1, x2, y2 in 0..1 of that photo
+
+
 class Prediction(TypedDict):
     question_id: int | str
     answer: str
     score: float
+    photo_shares: NotRequired[list[float]]  # For a set of several photos, by camera.
+    answer_photo: NotRequired[str]  # The file's name, where the answer is a photo's number.
+    objects: NotRequired[list[list[PlacedBox]]]  # For a count across views, each object's boxes.
 
 
-_COLUMNS = [*Prediction.__annotations__, "question", ASKED_ABOUT]
+_COLUMNS = ["question_id", "answer", "score", "question", ASKED_ABOUT]
+
+
+def ground_columns(predictions: Sequence[Prediction]) -> dict[str, list[str]]:
+    """The further columns of a table, for those that some prediction has."""
+    columns = {
+        "answer_photo": [found.get("answer_photo", "") for found in predictions],
+        "photo_shares": [
+            "|".join(f"{share:.2f}" for share in found.get("photo_shares", ()))
+            for found in predictions
+        ],
+    }
+    return {name: cells for name, cells in columns.items() if any(cells)}
 
 
 def exported_id(question_id: str) -> int | str:
@@ -73,6 +93,7 @@ def _is_ours(path: Path, *widths: int) -> bool:
             columns = read_rows(path, key_column="question_id").columns
     except IsvqaError:
         return False
+    columns = [name for name in columns if name not in GROUNDS]
     return any(columns == _COLUMNS[:width] for width in widths)
 
 
@@ -88,12 +109,13 @@ def write_predictions(
     if format_suffix(path) == ".json":
         write_json(path, rows)
         return
-    columns = _COLUMNS if examples else _COLUMNS[:3]
+    columns = {name: [row[name] for row in rows] for name in _COLUMNS[: 5 if examples else 3]}
+    columns |= ground_columns(predictions)
     # The byte-order mark is how Excel knows that a file is UTF-8.
     with atomic_write(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(columns)
-        writer.writerows([shield(str(row[name])) for name in columns] for row in rows)
+        writer.writerows(map(shield, map(str, row)) for row in zip(*columns.values(), strict=True))
 
 
 def read_predictions(path: Path, examples: Sequence[Example]) -> list[str]:

@@ -19,6 +19,7 @@ from isvqa_hf.text import whole_number
 from isvqa_hf.utils.files import read_text
 
 ASKED_ABOUT = "asked_about"  # In our own files, the names of the question's photos.
+GROUNDS = ("answer_photo", "photo_shares", "objects")  # And what the answer rests on.
 
 _IDS = ("question_id", "questionid", "qid", "doc_id", "index", "id")
 # These can only be a model's answer: ours, VLMEvalKit's, lmms-eval's and the usual short forms.
@@ -121,7 +122,7 @@ class PredictionFile:
 
     def _answer_is_the_truth(self, examples: Sequence[Example]) -> bool:
         """A file with nothing but ids, answers and scores may simply be right throughout."""
-        plain = {self.id_column, "answer", "score", "confidence", ASKED_ABOUT}
+        plain = {self.id_column, "answer", "score", "confidence", ASKED_ABOUT, *GROUNDS}
         if self.first_of("score", "confidence"):
             plain.add("question")
         if plain >= set(self.columns):

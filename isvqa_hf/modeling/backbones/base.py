@@ -1,8 +1,9 @@
 """What the model asks of a backbone."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, cast
 
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.modeling.config import IsvqaConfig
+from isvqa_hf.modeling.counting.module import CountedBoxes
 from isvqa_hf.modeling.heads import AnswerHead
 from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
 from isvqa_hf.modeling.layers import last_state
@@ -19,6 +21,7 @@ from isvqa_hf.modeling.recurrent import RegionVectors, WordVectors, all_states
 from isvqa_hf.modeling.settings import NoSettings
 from isvqa_hf.modeling.training_data import TrainingData
 from isvqa_hf.modeling.writing import Written
+from isvqa_hf.records import Example
 from isvqa_hf.vision.extractors import RegionExtractor
 
 _SCRATCH_WIDTH, _SCRATCH_HEAD_WIDTH = 128, 32
@@ -42,6 +45,9 @@ class BackboneOutput(NamedTuple):
     counts: tuple[Tensor, ...] = ()  # [questions], from each counting module
     attention: Callable[[], Tensor] | None = None  # Gives [questions, regions], only if asked.
     write: Writer | None = None
+    counted: Callable[[], CountedBoxes] | None = None  # Where it matches boxes across views.
+    shares: Tensor | None = None  # [questions, cameras]. Without them, attention is added up.
+    pointing: Tensor | None = None  # [questions], true where the answer is a photo's number
 
 
 class Backbone(nn.Module, ABC):
@@ -102,6 +108,9 @@ class Backbone(nn.Module, ABC):
     counts: ClassVar[bool] = False
     """Whether it has a counting module of its own."""
 
+    adds_counts: ClassVar[bool] = False
+    """Whether it adds up a total, and so can give numbers that training never had."""
+
     embeddings: nn.Module  # With the word table as its `words`.
 
     def __init__(self, config: IsvqaConfig) -> None:
@@ -136,7 +145,9 @@ class Backbone(nn.Module, ABC):
         return settings | {"num_attention_heads": heads, "intermediate_size": 2 * width}
 
     @classmethod
-    def settings_for(cls, chosen: dict[str, Any], questions: int, extractor: Any) -> dict[str, Any]:
+    def settings_for(
+        cls, chosen: dict[str, Any], examples: Sequence[Example], extractor: Any
+    ) -> dict[str, Any]:
         """Add to the chosen settings those that follow the amount of data or the extractor."""
         return chosen
 
@@ -145,8 +156,13 @@ class Backbone(nn.Module, ABC):
         """The tensors that new answers need, when going on from our model folder `name`."""
         return {}
 
-    def reusing_frozen_states(self) -> AbstractContextManager[None]:
-        """A context, for training, in which it may keep what its frozen layers have computed."""
+    @property
+    def keeps_states(self) -> bool:
+        """Whether its frozen layers read each photo alone, so that their states can be kept."""
+        return False
+
+    def keeping_states(self, path: Path, precision: str) -> AbstractContextManager[None]:
+        """A context in which it finds those states in the file `path`, and adds to them."""
         return nullcontext()
 
     def question_format(self, tokenizer: PreTrainedTokenizerBase) -> QuestionFormat:

@@ -45,11 +45,15 @@ class CounterBackbone(RecurrentBackbone):
         logits = self.maps(agreement(keys, self.question_keys(self.dropout(question)).unsqueeze(1)))
         regions, mask = (per_question(part, set_index) for part in encoded[:2])
         seen = glimpses(logits, regions, mask)
-        counts = self.counter(logits[..., 0], encoded.visuals, set_index)
+        counts, counted = self.counter(logits[..., 0], encoded.visuals, set_index)
         fused = agreement(
             self.from_regions(self.dropout(seen)), self.from_question(self.dropout(question))
         )
         joint = self.norm(fused + self.from_count(counts.code.to(fused.dtype)))
         return BackboneOutput(
-            joint, question, (counts.count,), attention=lambda: masked_softmax(logits, mask).mean(2)
+            joint,
+            question,
+            (counts.count,),
+            attention=lambda: masked_softmax(logits, mask).mean(2),
+            counted=counted,
         )

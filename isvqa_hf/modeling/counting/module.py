@@ -1,6 +1,7 @@
 """The counting module of Zhang, Hare and Prügel-Bennett (2018), for any number of boxes."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +21,14 @@ class Counts:
     code: Tensor  # [batch, most + 1], the count spread over its two nearest whole numbers
     shares: Tensor  # [batch, n], each box's part of the count
     votes: Tensor  # [batch, n], one over the number of boxes that are like this one
+
+
+class CountedBoxes(NamedTuple):
+    """The boxes that were considered for each question's count."""
+
+    places: Tensor  # [questions, n], among the regions of the set
+    scores: Tensor  # [questions, n], in 0..1: how far each is what the question asks about
+    same_object: Tensor  # [questions, n, n], in 0..1
 
 
 class PiecewiseLinear(OwnStart):
@@ -92,7 +101,7 @@ class CountingModule(nn.Module):
         """For a model, where a check would wait for the GPU. `code` goes up to `most`."""
         with torch.autocast(scores.device.type, enabled=False):
             scores = scores.float().where(mask, 0.0)
-            distances = _distances(boxes.float().where(mask[..., None], 0.0), views, same_object)
+            distances = box_distances(boxes.float().where(mask[..., None], 0.0), views, same_object)
             return self._count(scores, distances, mask, most)
 
     def _count(self, scores: Tensor, distances: Tensor, mask: Tensor, most: int) -> Counts:
@@ -133,7 +142,7 @@ class CountingModule(nn.Module):
         return self.maps[2](1 - (first - second).abs()).prod(2)
 
 
-def _distances(boxes: Tensor, views: Tensor | None, same_object: Tensor | None) -> Tensor:
+def box_distances(boxes: Tensor, views: Tensor | None, same_object: Tensor | None) -> Tensor:
     overlaps = pairwise_iou(boxes, boxes)
     if views is not None:
         across = 0.0 if same_object is None else same_object.float()

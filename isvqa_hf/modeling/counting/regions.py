@@ -1,5 +1,6 @@
 """Counting the regions that a question attends to, and telling a backbone the result."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.counting.across_views import SameObject
-from isvqa_hf.modeling.counting.module import CountingModule, Counts
+from isvqa_hf.modeling.counting.module import CountedBoxes, CountingModule, Counts, box_distances
 from isvqa_hf.modeling.counting.settings import CountingSettings
 from isvqa_hf.modeling.inputs import Visuals
 from isvqa_hf.modeling.layers import Dense, ZeroLinear, per_question, unit_scale
@@ -24,8 +25,13 @@ class RegionCounter(nn.Module):
         self.counting = CountingModule()
         self.same_object = SameObject(config) if config.count_across_views else None
 
-    def forward(self, logits: Tensor, visuals: Visuals, set_index: Tensor | None) -> Counts:
-        """Its `shares` and `votes` are for all regions, and zero for those not counted."""
+    def forward(
+        self, logits: Tensor, visuals: Visuals, set_index: Tensor | None
+    ) -> tuple[Counts, Callable[[], CountedBoxes] | None]:
+        """The counts, and with `count_across_views` a way to the boxes that were matched.
+
+        `shares` and `votes` are for all regions, and zero for those not counted.
+        """
         logits = logits.float().masked_fill(~per_question(visuals.mask, set_index), -torch.inf)
         best, places = logits.topk(min(self.most, logits.shape[1]), dim=1, sorted=False)
         sets = torch.arange(len(logits), device=logits.device) if set_index is None else set_index
@@ -42,7 +48,12 @@ class RegionCounter(nn.Module):
             torch.zeros_like(logits).scatter(1, places, top)
             for top in (counts.shares, counts.votes)
         )
-        return replace(counts, shares=shares, votes=votes)
+
+        def counted() -> CountedBoxes:
+            same = 1 - box_distances(boxes[picks].float(), views[picks], same_object)
+            return CountedBoxes(places, best.sigmoid(), same)
+
+        return replace(counts, shares=shares, votes=votes), None if same_object is None else counted
 
 
 class CountAwareFeatures(nn.Module):
@@ -71,14 +82,14 @@ class CountAwareFeatures(nn.Module):
         set_index: Tensor | None,
         words: Tensor,
         word_mask: Tensor,
-    ) -> tuple[Tensor, Tensor]:
-        """[sets, regions, width] to [questions, regions, width], and each question's count."""
+    ) -> tuple[Tensor, Tensor, Callable[[], CountedBoxes] | None]:
+        """[sets, regions, width] to [questions, regions, width], the counts and their boxes."""
         states = all_states(self.reader, unit_scale(words).tanh())
         # A new LSTM's last state has all but forgotten the one word that says what to count.
         question = unit_scale(states.masked_fill(~word_mask.unsqueeze(-1), -1.0).amax(1))
         keys = per_question(self.region_keys(unit_scale(regions)), set_index)
         logits = self.relevance(keys * self.question_keys(question).unsqueeze(1))
-        counts = self.counter(logits.squeeze(-1), visuals, set_index)
+        counts, boxes = self.counter(logits.squeeze(-1), visuals, set_index)
 
         regions = per_question(regions, set_index)
         counted = counts.shares.unsqueeze(-1).to(regions.dtype) * regions
@@ -88,4 +99,4 @@ class CountAwareFeatures(nn.Module):
             + weights * self.from_question(question).unsqueeze(1)
             + self.from_count(counts.code.to(question.dtype)).unsqueeze(1)
         )
-        return regions + added, counts.count
+        return regions + added, counts.count, boxes

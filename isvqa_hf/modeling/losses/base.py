@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase
 
@@ -92,3 +93,8 @@ class AuxiliaryLoss(nn.Module, ABC):
     @abstractmethod
     def forward(self, context: LossContext) -> dict[str, Tensor]:
         """Named terms, already weighted. Where no row qualifies, zero, still in the graph."""
+
+
+def other_sets(set_index: Tensor, set_count: int) -> Tensor:
+    """For each question a random set that is not its own, unless the batch has no other."""
+    return (set_index + torch.randint_like(set_index, 1, max(set_count, 2))) % set_count

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase
 
+from isvqa_hf.errors import IsvqaError
 from isvqa_hf.modeling.backbones.base import Backbone
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.heads import answer_targets, mean_over
 from isvqa_hf.modeling.layers import Dense, unit_scale
-from isvqa_hf.modeling.losses.base import AuxiliaryLoss, LossContext
+from isvqa_hf.modeling.losses.base import AuxiliaryLoss, LossContext, other_sets
 from isvqa_hf.modeling.losses.registry import register_loss
 from isvqa_hf.utils.flags import flag
 
@@ -29,7 +30,10 @@ def margin_loss(score: Tensor, reference_score: Tensor, margin: float) -> Tensor
 @dataclass(frozen=True)
 class ScoreSettings:
     score_fusion: str = flag(
-        "mul", "How the scorer combines the state and the answer.", choices=("mul", "add", "concat")
+        "mul",
+        "How the scorer combines the state and the answer. With none there is no scorer, and the "
+        "score is the model's own probability of the true answer.",
+        choices=("mul", "add", "concat", "none"),
     )
     score_reference: str = flag(
         "mismatched", "What the right images must score above.", choices=("mismatched", "blind")
@@ -47,9 +51,14 @@ class ScoreRegularization(AuxiliaryLoss):
     def __init__(self, config: IsvqaConfig, backbone: Backbone) -> None:
         super().__init__(config, backbone)
         width = config.word_size
+        self.compares_sets = self.settings.score_reference == "mismatched"
+        self.has_scorer, self.blind = self.settings.score_fusion != "none", None
+        if not self.has_scorer:
+            if not self.compares_sets:
+                raise IsvqaError("--score_fusion none needs --score_reference mismatched.")
+            return
         self.answer_vectors = nn.Embedding(len(config.answers), width)
         self.projection = Dense(backbone.width, width)
-        self.compares_sets = self.settings.score_reference == "mismatched"
         self.blind = None if self.compares_sets else Dense(config.hidden_size, backbone.width)
         self.scorer = nn.Sequential(
             Dense(2 * width if self.settings.score_fusion == "concat" else width, width),
@@ -61,6 +70,8 @@ class ScoreRegularization(AuxiliaryLoss):
     @torch.no_grad()
     def start(self, backbone: Backbone, tokenizer: PreTrainedTokenizerBase) -> None:
         """An answer's vector starts as the mean of its tokens' pretrained vectors."""
+        if not self.has_scorer:
+            return
         texts = [answer.replace("_", " ") for answer in self.config.answers]
         tokens = tokenizer(texts, add_special_tokens=False)["input_ids"]
         for vector, ids in zip(self.answer_vectors.weight, tokens, strict=True):
@@ -75,16 +86,16 @@ class ScoreRegularization(AuxiliaryLoss):
             others = other_sets(context.set_index, len(context.visuals.mask))
             reference = context.rerun(None, others, context.questions)
             counted = counted & (others != context.set_index)
-        answer = answer_targets(context.labels) @ unit_scale(self.answer_vectors.weight)
-        scores = (self._score(joint, answer) for joint in (context.output.joint, reference))
+        targets = answer_targets(context.labels)
+        if self.has_scorer:
+            answer = targets @ unit_scale(self.answer_vectors.weight)
+            scores = (self._score(joint, answer) for joint in (context.output.joint, reference))
+        else:
+            both = context.logits, context.head(reference)
+            scores = ((logits.float().softmax(1) * targets).sum(1) for logits in both)
         shortfall = margin_loss(next(scores), next(scores), self.settings.score_margin)
         return {"score_regularization": self.settings.score_weight * mean_over(shortfall, counted)}
 
     def _score(self, joint: Tensor, answer: Tensor) -> Tensor:
         fused = fuse(self.projection(joint).relu(), answer, self.settings.score_fusion)
         return self.scorer(fused).squeeze(-1).float()
-
-
-def other_sets(set_index: Tensor, set_count: int) -> Tensor:
-    """For each question a random set that is not its own, unless the batch has no other."""
-    return (set_index + torch.randint_like(set_index, 1, max(set_count, 2))) % set_count

@@ -12,9 +12,17 @@ from torch.nn import functional
 from tqdm.auto import tqdm
 
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.modeling.backbones.base import Backbone
+from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.heads import answer_targets, shared_count
-from isvqa_hf.modeling.inputs import Questions
-from isvqa_hf.modeling.losses.base import AuxiliaryLoss, LossContext, LossInput, LossInputs
+from isvqa_hf.modeling.inputs import Questions, Visuals
+from isvqa_hf.modeling.losses.base import (
+    AuxiliaryLoss,
+    LossContext,
+    LossInput,
+    LossInputs,
+    other_sets,
+)
 from isvqa_hf.modeling.losses.registry import register_loss
 from isvqa_hf.modeling.training_data import TrainingData
 from isvqa_hf.text import answer_key
@@ -35,6 +43,11 @@ def scrubbed_losses(logits: Tensor, labels: Tensor, form: str) -> Tensor:
 @dataclass(frozen=True)
 class ScrubbingSettings:
     scrubbing_form: str = flag("ce", "The loss on scrubbed regions.", choices=("ce", "bce"))
+    scrubbing_fill: str = flag(
+        "other",
+        "What takes the place of the scrubbed regions: another set's regions, or zeros.",
+        choices=("other", "zeros"),
+    )
     scrubbing_weight: float = flag(0.1, "The weight of the scrubbing loss.", minimum=0)
 
 
@@ -79,16 +92,31 @@ class Scrubbing(AuxiliaryLoss):
     batch_fields: ClassVar[LossInputs] = {"scrub_mask": ScrubMask}
     needs_images = needs_labelled_regions = True
 
+    def __init__(self, config: IsvqaConfig, backbone: Backbone) -> None:
+        super().__init__(config, backbone)
+        self.compares_sets = self.settings.scrubbing_fill == "other"
+
     def forward(self, context: LossContext) -> dict[str, Tensor]:
         real = context.visuals.mask[context.set_index]
         scrubbed = context.inputs["scrub_mask"].bool() & real
         counted = scrubbed.any(1) & context.answerable
+        donors = context.set_index
+        if self.compares_sets:
+            donors = other_sets(context.set_index, len(context.visuals.mask))
+            counted = counted & (donors != context.set_index)
         [rows], count = counted.nonzero(as_tuple=True), shared_count(counted.sum())
         if not len(rows):
             return {"scrubbing": context.logits[rows].sum()}
         visuals = context.visuals.per_question(context.set_index[rows])
-        features = visuals.features.masked_fill(scrubbed[rows].unsqueeze(-1), 0.0)
+        fill = _regions_of(context.visuals, donors[rows]) if self.compares_sets else 0.0
+        features = visuals.features.where(~scrubbed[rows].unsqueeze(-1), fill)
         questions = Questions(*(part[rows] for part in context.questions))
         logits = context.head(context.rerun(visuals._replace(features=features), None, questions))
         losses = scrubbed_losses(logits.float(), context.labels[rows], self.settings.scrubbing_form)
         return {"scrubbing": self.settings.scrubbing_weight * losses.sum() / count}
+
+
+def _regions_of(visuals: Visuals, sets: Tensor) -> Tensor:
+    """Their features at the same places, where a patch or a rank is alike. A short set repeats."""
+    places = torch.arange(visuals.mask.shape[1], device=sets.device)
+    return visuals.features[sets.unsqueeze(1), places % visuals.mask[sets].sum(1, keepdim=True)]

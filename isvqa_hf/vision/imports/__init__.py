@@ -22,8 +22,10 @@ from isvqa_hf.vision import store as layout
 from isvqa_hf.vision.extractors.imported import ImportedFeatures
 from isvqa_hf.vision.imports.base import ImportedPhoto, Vocabularies
 from isvqa_hf.vision.imports.bottom_up import read_bottom_up
+from isvqa_hf.vision.imports.coco import read_coco
 from isvqa_hf.vision.imports.mmf import INFO_ENDING, is_companion, read_mmf
 from isvqa_hf.vision.imports.photo_sizes import PhotoSizes
+from isvqa_hf.vision.imports.yolo import read_yolo
 from isvqa_hf.vision.manifest import stored_identity
 from isvqa_hf.vision.shards import checksum, write_shard
 from isvqa_hf.vision.store import RegionStore
@@ -54,22 +56,50 @@ def import_features(
 ) -> tuple[int, int]:
     """Returns how many photos were added, and how many the store held already.
 
-    Shards gather in a hidden folder, which one rename makes part of the store.
     `source` names the network. `image_root` has the photos, for files that lack their sizes.
     """
     files = [found for path in paths for found in _feature_files(path)]
     if len(kinds := {_format_of(file) for file, _ in files}) > 1:
         raise IsvqaError("--features has both .tsv and .npy files. Give each kind its own store.")
+    photos = _read(files, vocabularies, PhotoSizes(image_root))
+    return _import(photos, files[0][0], folder, source, kinds.pop())
+
+
+def import_boxes(
+    paths: Sequence[Path], folder: Path, class_file: Path | None, image_root: Path | None
+) -> tuple[int, int]:
+    """The same for COCO's JSON or YOLO's text. With `image_root`, a box also has its colour."""
+    is_coco = {path.name.lower().endswith((".json", ".json.gz")) for path in paths}
+    if len(is_coco) > 1:
+        raise IsvqaError("--boxes has both COCO and YOLO files. Import one kind at a time.")
+    if missing := [path for path in paths if not path.exists()]:
+        raise IsvqaError(f"{missing[0]} does not exist. Check the path.")
+    if all(is_coco) and class_file:
+        raise IsvqaError("COCO's files name their own categories. Leave out --objects_vocab.")
+    found = (
+        read_coco(paths, image_root) if all(is_coco) else read_yolo(paths, class_file, image_root)
+    )
+    if (held := stored_identity(folder)) and held.get("source") != found.source:
+        raise IsvqaError(
+            f"{folder} holds other features, or boxes with other classes, or with colours from "
+            "--image_root where these have none or the reverse. Choose another --region_store."
+        )
+    return _import(found.regions(), paths[0], folder, found.source, "boxes")
+
+
+def _import(
+    photos: Iterator[ImportedPhoto], first_file: Path, folder: Path, source: str | None, kind: str
+) -> tuple[int, int]:
+    """Shards gather in a hidden folder, which one rename makes part of the store."""
     require_writable(folder)
     draft = folder / ".importing"
     with FileLock(folder / layout.LOCKS / "import"):
         shutil.rmtree(draft, ignore_errors=True)  # What a killed import left.
         try:
-            photos = _read(files, vocabularies, PhotoSizes(image_root))
             first = next(photos, None)
             if first is None:
                 raise IsvqaError(
-                    f"{files[0][0]}: the file is empty. Check that it is the right one."
+                    f"{first_file}: the file is empty. Check that it is the right one."
                 )
             width = first.regions.features.shape[1]
             held_source = (stored := stored_identity(folder)) and stored.get("source")
@@ -77,7 +107,7 @@ def import_features(
             held = None if stored is None else RegionStore(folder, extractor.identity)
             checksums, known = _gather(chain([first], photos), extractor, held, draft)
             if not source:
-                _name_by_content(extractor, kinds.pop(), checksums, held)
+                _name_by_content(extractor, kind, checksums, held)
             added = sum(held is None or key not in held for key in checksums)
             RegionStore(folder, extractor.identity)
             if draft.exists():

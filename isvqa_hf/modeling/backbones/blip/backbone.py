@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -31,8 +32,9 @@ from isvqa_hf.modeling.packing import Packing
 from isvqa_hf.modeling.question_format import QuestionFormat
 from isvqa_hf.modeling.training_data import TrainingData
 from isvqa_hf.modeling.writing import Written, write_greedily
+from isvqa_hf.records import Example
 
-_LORA_RANK, _LORA_FROM_QUESTIONS = 16, 1500
+_LORA_RANK, _LORA_FROM_QUESTIONS, _LORA_BELOW_PHOTOS = 16, 1500, 2
 _MOST_WRITTEN = 20
 _FEWEST_EPOCHS, _MOST_EPOCHS, _LORA_QUESTION_PASSES = 2, 10, 10_000
 _FIRST_SCALE = 0.6  # On new data BLIP is too sure, and adapters have better things to learn.
@@ -81,13 +83,15 @@ class BlipBackbone(Backbone):
         return first_tokens(name, answers)
 
     @classmethod
-    def settings_for(cls, chosen: dict[str, Any], questions: int, extractor: Any) -> dict[str, Any]:
-        """For a few hundred questions, adapters take minutes where the head takes seconds."""
+    def settings_for(
+        cls, chosen: dict[str, Any], examples: Sequence[Example], extractor: Any
+    ) -> dict[str, Any]:
+        """Adapters take minutes where the head takes seconds, and as long again for each photo."""
         if chosen.get("head_only") and chosen.get("lora_rank"):
             raise IsvqaError("--head_only trains no adapters. Leave it or --lora_rank out.")
-        head_only = chosen.get(
-            "head_only", "lora_rank" not in chosen and questions < _LORA_FROM_QUESTIONS
-        )
+        readings = sum(example.image_count for example in examples)
+        wants_adapters = _LORA_FROM_QUESTIONS <= len(examples) > readings / _LORA_BELOW_PHOTOS
+        head_only = chosen.get("head_only", "lora_rank" not in chosen and not wants_adapters)
         return {
             "head_only": head_only,
             "lora_rank": 0 if head_only else _LORA_RANK,
@@ -127,16 +131,22 @@ class BlipBackbone(Backbone):
         if not self.is_frozen:
             model.head.set_scale(_FIRST_SCALE)
 
+    @property
+    def keeps_states(self) -> bool:
+        return self.is_frozen and not any(weights.requires_grad for weights in self._readers())
+
     @contextmanager
-    def reusing_frozen_states(self, shared: FrozenStates | None = None) -> Iterator[None]:
-        """Models with the same frozen weights may have their states `shared`."""
-        readers = (self.embeddings, self.layers, self.decoder)
-        is_trained = any(p.requires_grad for part in readers for p in part.parameters())
-        self._kept_states = None if is_trained else shared or FrozenStates()
-        try:
-            yield
-        finally:
-            self._kept_states = None
+    def keeping_states(self, path: Path, precision: str) -> Iterator[None]:
+        outer = self._kept_states
+        with FrozenStates.open(path, self._readers(), precision) as self._kept_states:
+            try:
+                yield
+            finally:
+                self._kept_states = outer
+
+    def _readers(self) -> Iterator[Tensor]:
+        for part in (self.embeddings, self.layers, self.decoder):
+            yield from part.parameters()
 
     def encode_sets(self, visuals: Visuals) -> EncodedSets:
         """One set's keys and values are kept. A batch's are made layer by layer, to save memory."""
@@ -174,7 +184,7 @@ class BlipBackbone(Backbone):
 
         evidence = present.float()
         if is_static or present.shape[1] > 1:
-            evidence = by_question(self._evidence(states.detach()))
+            evidence = by_question(read.evidence())
         joint, shares = self.pooling(
             by_question(states), evidence, photos.views[set_index], present
         )
@@ -245,6 +255,7 @@ class BlipBackbone(Backbone):
         )
         return Readings(
             torch.cat(both, dim=1).float(),
+            partial(self._evidence, both[1].detach()),
             lambda rows: [(keys[rows], values[rows]) for keys, values in question],
             attention,
         )
@@ -252,7 +263,7 @@ class BlipBackbone(Backbone):
     def _evidence(self, states: Tensor) -> Tensor:
         """The log probability of a photo's best answer, leaving out such as "no" and "0"."""
         with torch.no_grad():
-            logits = self.decoder.token_logits(states.chunk(2, dim=1)[1]).float().log_softmax(1)
+            logits = self.decoder.token_logits(states).float().log_softmax(1)
             absence = self.first_tokens.new_tensor(self.settings.absence_token_ids)
             return logits.index_fill(1, absence, -torch.inf).amax(1)
 

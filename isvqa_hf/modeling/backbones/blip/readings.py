@@ -1,32 +1,51 @@
 """What BLIP makes of each pair of a question and a photo, and keeping it while BLIP is frozen."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 import xxhash
 from torch import Tensor
 
+from isvqa_hf.errors import IsvqaError
 from isvqa_hf.modeling.backbones.blip.layers import KeysAndValues
 from isvqa_hf.modeling.backbones.blip.photos import Pairs, Photos
 from isvqa_hf.modeling.inputs import EncodedSets, Questions
 
-_MOST_KEPT = 200_000  # At 6 kB each.
+_PATIENCE_SECONDS = 120  # For another job that is writing.
 
 
 class Readings(NamedTuple):
     states: Tensor  # [pairs, 2 * width]: the question's mean state, and the decoder's first
-    question: Callable[
-        [Tensor], list[KeysAndValues]
-    ]  # What each decoder layer reads, for some pairs.
+    evidence: Callable[[], Tensor]  # Gives [pairs]: how sure BLIP is that it found something.
+    question: Callable[[Tensor], list[KeysAndValues]]  # What the decoder reads, for some pairs.
     attention: Callable[[], Tensor]  # Gives [pairs, tokens of the photo].
 
 
 class FrozenStates:
-    """Each pair's states are computed when the pair first occurs, and found by content later."""
+    """Each pair's states are computed once, and found by content in later steps and runs."""
 
-    def __init__(self) -> None:
-        self._states: dict[tuple[bytes, bytes], Tensor] = {}
+    def __init__(self, database: sqlite3.Connection, weights_mark: bytes) -> None:
+        self._database, self._weights_mark = database, weights_mark
+        database.execute("CREATE TABLE IF NOT EXISTS states (key BLOB PRIMARY KEY, numbers BLOB)")
+
+    @classmethod
+    @contextmanager
+    def open(cls, path: Path, weights: Iterable[Tensor], precision: str) -> Iterator[Self]:
+        mark = xxhash.xxh3_128(precision.encode())
+        for tensor in weights:
+            mark.update(_bytes(tensor))
+        try:
+            with closing(sqlite3.connect(path, _PATIENCE_SECONDS)) as database:
+                yield cls(database, mark.digest())
+        except sqlite3.Error as error:
+            raise IsvqaError(
+                f"{path} cannot be used ({error}). It only saves time: delete it and try again."
+            ) from error
 
     def recall(
         self,
@@ -43,24 +62,43 @@ class FrozenStates:
             in_order, places = rows.unique(return_inverse=True)
             return read_rows(in_order).question(places)
 
-        numbers = pairs.photos.unique()
-        tokens, masks = photos.tokens(encoded.states, numbers)
-        marks = dict(zip(numbers.tolist(), map(_digest, tokens, masks), strict=True))
-        keys = [
-            (marks[photo], _digest(ids, mask))
-            for photo, ids, mask in zip(pairs.photos.tolist(), *asked, strict=True)
-        ]
-        found = {key: self._states[key] for key in keys if key in self._states}
+        keys = self._keys(encoded, photos, pairs, asked)
+        query = "SELECT key, numbers FROM states WHERE key = ?"
+        found = dict(row for key in keys for row in self._database.execute(query, [key]))
         if missing := [row for row, key in enumerate(keys) if key not in found]:
             new = read_rows(pairs.photos.new_tensor(missing))
-            found |= {keys[row]: states for row, states in zip(missing, new.states, strict=True)}
-            if len(self._states) < _MOST_KEPT:
-                self._states |= found
-            if len(missing) == len(keys):
-                return new
-        states = torch.stack([found[key] for key in keys])
-        return Readings(states, question, lambda: read(pairs, asked).attention())
+            table = torch.cat([new.states, new.evidence().unsqueeze(1)], dim=1).cpu().numpy()
+            added = {keys[row]: own.tobytes() for row, own in zip(missing, table, strict=True)}
+            found |= added
+            if not torch.is_grad_enabled():  # The pairs that a loss makes up do not come again.
+                with self._database as database:
+                    database.executemany(
+                        "INSERT OR IGNORE INTO states VALUES (?, ?)", added.items()
+                    )
+        rows = np.stack([np.frombuffer(found[key], np.float32) for key in keys])
+        numbers = torch.from_numpy(rows).to(encoded.states.device)
+        return Readings(
+            numbers[:, :-1],
+            lambda: numbers[:, -1],
+            question,
+            lambda: read(pairs, asked).attention(),
+        )
+
+    def _keys(
+        self, encoded: EncodedSets, photos: Photos, pairs: Pairs, asked: Questions
+    ) -> list[bytes]:
+        numbers = pairs.photos.unique()
+        marks = map(_digest, *photos.tokens(encoded.states, numbers))
+        mark_of = dict(zip(numbers.tolist(), marks, strict=True))
+        return [
+            xxhash.xxh3_128_digest(self._weights_mark + mark_of[photo] + _digest(ids, mask))
+            for photo, ids, mask in zip(pairs.photos.tolist(), *asked, strict=True)
+        ]
 
 
 def _digest(padded: Tensor, mask: Tensor) -> bytes:
-    return xxhash.xxh3_128_digest(padded[: int(mask.sum())].cpu().view(torch.uint8).numpy().data)
+    return xxhash.xxh3_128_digest(_bytes(padded[: int(mask.sum())]))
+
+
+def _bytes(tensor: Tensor) -> memoryview:
+    return tensor.detach().cpu().contiguous().view(torch.uint8).numpy().data
