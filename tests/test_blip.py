@@ -1,6 +1,7 @@
 """The `blip` backbone equals transformers' class, and tuning keeps what it knew."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from isvqa_hf import (
     export_model,
     load_annotations,
 )
+from isvqa_hf.data.annotations import read_examples
 from isvqa_hf.modeling.backbones.blip import BlipBackbone
 from isvqa_hf.modeling.backbones.blip.extractor import BlipPatchExtractor, labels_of
 from isvqa_hf.modeling.config import WRITTEN_ANSWER
@@ -178,12 +180,29 @@ def test_with_little_data_only_the_head_learns_from_states_computed_once(
     read, pairs = BlipBackbone._read, []
 
     def counted(self, encoded, photos, own, asked):
-        pairs.append(len(own.photos) * self.training)
+        pairs.append(len(own.photos))
         return read(self, encoded, photos, own, asked)
 
     monkeypatch.setattr(BlipBackbone, "_read", counted)
-    result = train("--learning_rate", 5e-3, "--num_train_epochs", 30, "--eval_strategy", "no")
-    assert 0 < sum(pairs) <= 2 * 90
+    store = "--region_store", tmp_path / "store"
+    train(*store, "--max_steps", 1, "--validation_fraction", 0, "--untuned_fallback", 0, name="one")
+    assert 2 * 90 < sum(pairs) <= 2 * (90 + 36)
+    pairs.clear()
+    result = train(
+        *store,
+        *(
+            "--learning_rate",
+            3e-4,
+            "--max_steps",
+            500,
+            "--eval_strategy",
+            "no",
+            "--save_strategy",
+            "no",
+        ),
+    )
+    assert sum(pairs) <= 4 * 36  # For the untuned model, and for written answers.
+    assert "The order of the photos matters" in result.err
     assert "the untuned model" in result.out
     validation = json.loads((tmp_path / "model/results.json").read_text())["validation"]
     assert validation["accuracy"] > 90  # It has learnt which camera each question is about.
@@ -195,20 +214,20 @@ def test_with_little_data_only_the_head_learns_from_states_computed_once(
     assert all(torch.equal(start[name], end[name]) for name in frozen)
 
     predictor = IsvqaPredictor.from_pretrained(tmp_path / "model")
-    answers, regions, _ = predictor.explain(QUESTIONS[1], [rooms / "3_0.png", rooms / "3_1.png"])
+    answers, regions, *_ = predictor.explain(QUESTIONS[1], [rooms / "3_0.png", rooms / "3_1.png"])
     assert (answers[0]["answer"], regions[0].view) == ("green", 1)
     train("--model_name_or_path", tmp_path / "model", "--max_steps", 1, name="more")
     assert IsvqaProcessor.from_pretrained(tmp_path / "more").answers == predictor.processor.answers
 
 
-def test_remembered_states_give_the_plain_logits(rooms, photos):
+def test_remembered_states_give_the_plain_logits(rooms, photos, tmp_path):
     model, processor = create_model(load_annotations(rooms / "train.csv"))
     batches = [processor(photos[:2], ASKED[:2]), processor(photos[1:], ASKED[1:])] * 2
     model.head.classifier.bias.data[:-1] = -99  # So that it writes.
     predictor = IsvqaPredictor(model, processor, cache_bytes=0)
     expected = [model(**inputs).logits for inputs in batches]
     written = [ranked[0]["answer"] for ranked in predictor(ASKED, photos)]
-    with model.backbone.reusing_frozen_states():
+    with model.backbone.keeping_states(tmp_path / "states", "fp32"), torch.no_grad():
         assert_close([model(**inputs).logits for inputs in batches], expected)
         assert [ranked[0]["answer"] for ranked in predictor(ASKED, photos)] == written
 
@@ -225,10 +244,15 @@ def test_recomputing_keys_for_a_large_batch_gives_the_same_gradients(rooms, phot
     assert_close(gradients(), expected)
 
 
-def test_more_data_gets_adapters(rooms):
-    few = load_annotations(rooms / "train.csv")
-    configs = [create_model(data)[0].config for data in (few, few.select([*range(90)] * 17))]
-    assert [(config.head_only, config.lora_rank) for config in configs] == [(True, 0), (False, 16)]
+def test_more_data_gets_adapters_unless_each_question_is_read_several_times(rooms):
+    sets = read_examples(rooms / "train.csv")
+    few = [replace(example, images=example.images[:1]) for example in sets]
+    configs = [create_model(data)[0].config for data in (few, few * 17, sets * 17)]
+    assert [(own.head_only, own.lora_rank) for own in configs] == [
+        (True, 0),
+        (False, 16),
+        (True, 0),
+    ]
 
 
 def test_a_model_that_is_worse_than_the_untuned_one_is_not_handed_back(

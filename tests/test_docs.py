@@ -115,6 +115,14 @@ def write_other_data(desk):
     for split, numbers in {"train": (0, 1), "val": (2, 3)}.items():
         rows = (f"{n}\t9\t9\t1\t{box}\t{box}\n" for n in numbers)
         (desk / f"{split}2014_obj36.tsv").write_text("".join(rows))
+    photos = [
+        {"id": p.name, "file_name": p.name, "width": 9, "height": 9} for p in desk.glob("*.png")
+    ]
+    boxes = [{"image_id": "0_0.png", "category_id": 1, "bbox": [0, 0, 5, 5]}]
+    coco = {"images": photos, "categories": [{"id": 1, "name": "wall"}], "annotations": boxes}
+    (desk / "detections.json").write_text(json.dumps(coco))
+    [study] = blocks("yaml", [ROOT / "docs" / "studies.md"]).values()
+    (desk / "study.yaml").write_text(study.replace("settings:", "settings:\n  max_steps: 1"))
     for kind in ("objects", "attributes"):
         (desk / f"{kind}_vocab.txt").write_text("wall\n")
     with (desk / "test.csv").open() as file:

@@ -8,6 +8,7 @@ from conftest import QUESTIONS, write_rooms
 from PIL import Image
 
 from isvqa_hf import IsvqaError, IsvqaPredictor, load_annotations
+from isvqa_hf.metrics.guesser import Guesser, Term
 
 
 @pytest.fixture(scope="module")
@@ -109,3 +110,39 @@ print(AutoConfig.from_pretrained(folder).id2label[logits.argmax().item()])
 """
     command = [sys.executable, "-c", script, trained, *photos]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "blue\n"
+
+
+def test_every_answer_about_a_set_comes_with_the_photos_shares(isvqa, trained, rooms, tmp_path):
+    pair = rooms / "7_0.png", rooms / "7_1.png"
+    left, right = (
+        isvqa("ask", trained, q, *pair, "--json").json["photo_shares"] for q in QUESTIONS
+    )
+    assert (sum(left), sum(right)) == pytest.approx((1, 1), abs=1e-3)
+    assert left[0] > right[0]
+    assert f"{right[1]:.0%}  2. 7_1.png" in isvqa("ask", trained, QUESTIONS[1], *pair).out
+    assert "share" not in isvqa("ask", trained, QUESTIONS[0], pair[0]).out
+
+    data, files = ["--data", rooms / "train.csv"], [tmp_path / "p.csv", tmp_path / "t.csv"]
+    assert isvqa("predict", trained, *data, "--output", files[0], "--table", files[1]).code == 0
+    for file in files:
+        assert file.read_text().splitlines()[16].endswith(f",{right[0]:.2f}|{right[1]:.2f}")
+        assert isvqa("score", "--predictions", file, *data, "--json").json["accuracy"] > 90
+
+
+def test_the_prior_correction_worked_example(trained, photos):
+    plain = IsvqaPredictor.from_pretrained(trained, precision="fp32")
+    terms = {"^": Term(9, {"Red": 0.1}), "left": Term(9, {"Red": 0.35, "blue": -1})}
+    plain.processor.priors.guesser, plain.processor.calibration = Guesser(terms, {}), None
+    corrected = IsvqaPredictor(plain.model, plain.processor, precision="fp32", prior_correction=2)
+
+    def odds(predictor, question):
+        scores = {found["answer"]: found["score"] for found in predictor(question, photos)}
+        return scores["Red"] / scores["blue"]
+
+    # The wording gives red 0.45 and 0.1, which divide its odds by (1 + 9)² and (1 + 2)².
+    ratios = [odds(plain, question) / odds(corrected, question) for question in QUESTIONS]
+    assert ratios == pytest.approx([100, 9], rel=1e-3)
+    with pytest.raises(IsvqaError, match="calibrated without"):
+        IsvqaPredictor.from_pretrained(trained, max_error=0.5, prior_correction=1)
+    with pytest.raises(IsvqaError, match="a number from 0"):
+        IsvqaPredictor.from_pretrained(trained, prior_correction=-1)

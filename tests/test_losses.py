@@ -15,8 +15,9 @@ from isvqa_hf import IsvqaError, IsvqaForQuestionAnswering
 from isvqa_hf.modeling.backbones import BACKBONES
 from isvqa_hf.modeling.heads import answer_loss
 from isvqa_hf.modeling.losses import LOSSES
+from isvqa_hf.modeling.losses.base import other_sets
 from isvqa_hf.modeling.losses.count_regression import count_error
-from isvqa_hf.modeling.losses.score_regularization import fuse, margin_loss, other_sets
+from isvqa_hf.modeling.losses.score_regularization import fuse, margin_loss
 from isvqa_hf.modeling.losses.scrubbing import scrubbed_losses
 
 METHODS = {name: {"losses": [name]} for name in LOSSES} | {
@@ -146,13 +147,15 @@ def test_a_reference_set_is_never_the_questions_own(sets, seed):
     assert 0 <= others.min() <= others.max() < sets
 
 
-def test_scrubbing_zeroes_the_marked_features_keeps_boxes_and_averages_marked_rows():
-    model = tiny_model("lxmert", losses=["scrubbing"], scrubbing_form="bce", **NO_DROPOUT)
+@pytest.mark.parametrize("fill", ["zeros", "other"])
+def test_scrubbing_replaces_the_marked_features_keeps_boxes_and_averages_marked_rows(fill):
+    settings = {"scrubbing_form": "bce", "scrubbing_fill": fill} | NO_DROPOUT
+    model = tiny_model("lxmert", losses=["scrubbing"], **settings)
     inputs = training_batch(model)
     inputs["scrub_mask"] = torch.zeros(4, 5, dtype=torch.bool)
-    inputs["scrub_mask"][1, 2] = True  # Question 1 asks about set 0.
+    inputs["scrub_mask"][1, 4] = True  # Question 1 asks about set 0. Set 1 has three regions.
     term = model.train()(**inputs).loss_terms["scrubbing"]
-    inputs["region_features"][0, 2] = 0
+    inputs["region_features"][0, 4] = 0 if fill == "zeros" else inputs["region_features"][1, 1]
     logits = model.eval()(**inputs).logits[1]
     assert term.item() == pytest.approx(0.1 * (1 + logits.exp()).log().sum().item(), abs=1e-5)
 
@@ -196,6 +199,19 @@ def test_score_regularization_worked_example():
     projected, answer = torch.tensor([1, 2]), torch.tensor([3, 4])
     fused = [fuse(projected, answer, fusion).tolist() for fusion in ("mul", "add", "concat")]
     assert fused == [[3, 8], [4, 6], [1, 2, 3, 4]]
+
+
+def test_without_a_scorer_the_margin_is_on_the_true_answers_probability():
+    settings = {"score_fusion": "none", "score_margin": 0.9} | NO_DROPOUT
+    model = tiny_model("lxmert", losses=["score_regularization"], **settings)
+    inputs = batch() | {"labels": torch.eye(5)[[2] * 4]}
+    term = model.train()(**inputs).loss_terms["score_regularization"]
+    right, wrong = (
+        model.eval()(**batch() | {"set_index": index}).logits.softmax(1)[:, 2]
+        for index in (inputs["set_index"], 1 - inputs["set_index"])
+    )
+    assert_close(term, (0.9 - right + wrong).mean())
+    assert not list(model.losses.parameters())
 
 
 def test_score_regularization_rewards_the_true_images():

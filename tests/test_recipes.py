@@ -87,6 +87,8 @@ def run_recipe(
             flags += ["--text_encoder", tiny_bert]
         if weights := stand_ins.get(recipe.get("model_name_or_path")):
             flags += ["--model_name_or_path", weights]
+        if "detector" in recipe:
+            flags += ["--detector", tiny_detr]
         if "teacher_questions" in recipe:
             flags += ["--image_encoder", tiny_dino, "--teacher", tiny_blip]
         command = "pretrain" if "recipes/pretrain.py" in text else "train"
@@ -108,8 +110,8 @@ def test_recipe_trains_the_model_it_names(name, run_recipe):
     for key in ("backbone", "losses", "count_aware", "score_fusion", "scrubbing_form"):
         assert key not in recipe or config[key] == recipe[key]
     assert config["backbone"].split("_")[0] in name.replace("best", "blip").replace(
-        "student", "lxmert"
-    )
+        "sets", "blip"
+    ).replace("student", "lxmert")
 
 
 def test_the_docs_list_every_published_recipe():

@@ -223,6 +223,7 @@ def test_in_a_browser_two_photos_go_up_and_the_answer_comes_back(server, browser
     page.get_by_role("button", name="Ask").click()
     expect(page.get_by_role("listitem").first).to_contain_text("blue")
     expect(page.locator("figure").nth(1).locator(".region").first).to_be_visible()
+    expect(page.locator(".share").nth(1)).to_contain_text("% of the answer")
     expect(page.locator("figcaption").first).to_contain_text("<b>left.png")
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
 

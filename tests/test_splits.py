@@ -8,7 +8,7 @@ from PIL import Image
 
 from isvqa_hf import Example, IsvqaError
 from isvqa_hf.data.annotations import read_examples
-from isvqa_hf.data.changing_priors import changing_priors_split, prior_distance
+from isvqa_hf.data.changing_priors import changing_priors_split, prior_distance, with_changed_priors
 from isvqa_hf.data.splits import can_swap, hold_out, swap_image_sets
 from isvqa_hf.data.tables.writer import write_json_lines
 
@@ -150,6 +150,30 @@ def test_bad_split_flags(flags, message, isvqa, scenes, tmp_path):
     assert (
         message in isvqa("split", "--data", scenes, "--output_dir", tmp_path, *flags.split()).error
     )
+
+
+def test_changing_priors_between_given_sides_worked_example():
+    def side(name):
+        answers = ["2"] * 20 + ["3"] * 8
+        return [Example("", "q", (f"{name}{n}",), (a,), "how many") for n, a in enumerate(answers)]
+
+    training, test = with_changed_priors(side("a"), side("b"))
+    assert Counter((e.images[0][0], *e.answers) for e in training) == {
+        ("a", "2"): 20,
+        ("a", "3"): 2,
+    }
+    assert Counter((e.images[0][0], *e.answers) for e in test) == {("b", "2"): 5, ("b", "3"): 8}
+
+
+def test_with_photos_apart_the_check_finds_no_leak(isvqa, rooms, tmp_path):
+    for flags, leaks in {(): True, ("--photos_apart",): False}.items():
+        folder = tmp_path / str(leaks)
+        how = "--by", "changing_priors", "--output_dir", folder, "--json", *flags
+        assert (
+            isvqa("split", "--data", rooms / "train.csv", *how).json["test"]["prior_distance"] > 0.3
+        )
+        train, test = (read_examples(folder / f"{name}.jsonl") for name in ("train", "test"))
+        assert bool({e.images for e in train} & {e.images for e in test}) == leaks
 
 
 def test_written_splits_keep_what_decides_a_score(tmp_path):

@@ -22,7 +22,8 @@ def load_untuned(
             "answer untuned. Give the --output_dir of a finished training run."
         )
     extractor = extractor or create_extractor(family.extractor.name, name)
-    settings = family.settings_for({"lora_rank": 0}, [], extractor)
+    chosen = {"lora_rank": 0, "region_feature_size": extractor.feature_size}
+    settings = family.settings_for(chosen, [], extractor)
     model = IsvqaForQuestionAnswering.from_backbone(name, answers=[WRITTEN_ANSWER], **settings)
     tokenizer = load_tokenizer(name)
     return model, IsvqaProcessor(

@@ -7,12 +7,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+
 from isvqa_hf.data.image_sets import sets_by_content
 from isvqa_hf.data.splits import can_swap, swap_image_sets
 from isvqa_hf.inference.predictor import IsvqaPredictor
 from isvqa_hf.inference.untuned import load_untuned
-from isvqa_hf.metrics import Scores, score
+from isvqa_hf.metrics import Scores, credits, score
 from isvqa_hf.metrics.calibration import FEWEST_QUESTIONS
+from isvqa_hf.metrics.intervals import SetResampler
 from isvqa_hf.metrics.summary import Summary
 from isvqa_hf.records import Example
 from isvqa_hf.training.arguments import IsvqaTrainingArguments
@@ -23,6 +27,7 @@ from isvqa_hf.utils.files import write_json
 logger = logging.getLogger(__name__)
 
 _CALIBRATION_QUESTIONS = 20_000  # Plenty for one number and a curve.
+_ORDER_GAIN = 2  # Points of accuracy.
 
 
 @dataclass(frozen=True)
@@ -32,9 +37,17 @@ class Validation:
     region_store: str | None
     args: IsvqaTrainingArguments
 
+    def answers(self, predictor: IsvqaPredictor, examples: list[Example]) -> list[str]:
+        batch_size = self.args.per_device_eval_batch_size
+        return [p["answer"] for p in predictor.predict(examples, self.region_store, batch_size)]
+
+    def credits(self, predictor: IsvqaPredictor) -> list[float]:
+        answers = self.answers(predictor, self.examples)
+        return credits(answers, self.examples, self.args.accuracy_rule)
+
     def scores(self, predictor: IsvqaPredictor, examples: list[Example] | None = None) -> Scores:
-        examples, batch_size = examples or self.examples, self.args.per_device_eval_batch_size
-        answers = [p["answer"] for p in predictor.predict(examples, self.region_store, batch_size)]
+        examples = examples or self.examples
+        answers = self.answers(predictor, examples)
         sets = sets_by_content(examples, self.photo_keys)
         return score(answers, examples, predictor.processor.priors, self.args.accuracy_rule, sets)
 
@@ -64,6 +77,7 @@ def finish(
     model.merge_lora()
     if validation.examples:
         predictor = IsvqaPredictor(model, trainer.processing_class, args.device, args.precision)
+        _forget_idle_order(predictor, validation)
         summary = Summary(validation.scores(predictor))
         if untuned_weights:
             predictor, summary = _better_of(predictor, summary, untuned_weights, validation)
@@ -73,6 +87,26 @@ def finish(
     trainer.save_model(_internal_call=True)  # Without its push: the card is still to come.
     _write_results(trainer, summary)
     return summary
+
+
+@torch.no_grad()
+def _forget_idle_order(predictor: IsvqaPredictor, validation: Validation) -> None:
+    """Weights for the photos' order always learn some noise. They stay only if they earn it."""
+    weights = predictor.model.backbone.order_weights(predictor.model.head)
+    if not weights or all(example.image_count == 1 for example in validation.examples):
+        return
+    with_order, learnt = validation.credits(predictor), [own.clone() for own in weights]
+    for own in weights:
+        own.zero_()
+    sets = sets_by_content(validation.examples, validation.photo_keys)
+    gain = SetResampler(sets).difference(np.subtract(with_order, validation.credits(predictor)))
+    # Dropping a real effect costs more than keeping noise, so a large gain needs no proof.
+    if gain.sign > 0 or gain.value > _ORDER_GAIN:
+        logger.info("The order of the photos matters: it gains %s points.", f"{gain}")
+        for own, values in zip(weights, learnt, strict=True):
+            own.copy_(values)
+    else:
+        logger.info("The order of the photos does not help on validation, so the model ignores it.")
 
 
 def _better_of(

@@ -73,6 +73,11 @@ class LabelMatcher:
                     self._labels_of[form].add(label)
         self._longest = max(map(len, self._labels_of), default=1)
 
+    @property
+    def names(self) -> dict[str, set[str]]:
+        """Every name that it knows, with the labels that the name can mean."""
+        return {" ".join(words): labels for words, labels in self._labels_of.items()}
+
     def __call__(self, question: str) -> set[str]:
         words, found, start = _words(question), set(), 0
         while start < len(words):

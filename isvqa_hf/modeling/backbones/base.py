@@ -47,6 +47,7 @@ class BackboneOutput(NamedTuple):
     write: Writer | None = None
     counted: Callable[[], CountedBoxes] | None = None  # Where it matches boxes across views.
     shares: Tensor | None = None  # [questions, cameras]. Without them, attention is added up.
+    total: Tensor | None = None  # [questions], from a backbone that `adds_counts`
     pointing: Tensor | None = None  # [questions], true where the answer is a photo's number
 
 
@@ -164,6 +165,10 @@ class Backbone(nn.Module, ABC):
     def keeping_states(self, path: Path, precision: str) -> AbstractContextManager[None]:
         """A context in which it finds those states in the file `path`, and adds to them."""
         return nullcontext()
+
+    def order_weights(self, head: nn.Module) -> list[Tensor]:
+        """The weights which, set to zero, leave a model that ignores the order of the photos."""
+        return []
 
     def question_format(self, tokenizer: PreTrainedTokenizerBase) -> QuestionFormat:
         """The tokens that it expects around a question."""

@@ -14,14 +14,13 @@ from isvqa_hf.modeling.backbones.registry import register_backbone
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.counting.matching import BoxMatching, geometry
 from isvqa_hf.modeling.counting.module import CountedBoxes
-from isvqa_hf.modeling.counting.numbers import NumberAnswers, gate_of, mixture
+from isvqa_hf.modeling.counting.numbers import NumberAnswers, gate_of, mixture, spread_of
 from isvqa_hf.modeling.heads import AnswerHead
 from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
 from isvqa_hf.modeling.layers import Dense, ZeroEmbedding, ZeroLinear, per_question, unit_scale
 from isvqa_hf.modeling.recurrent import all_states
 from isvqa_hf.records import Example
 
-_LEAST_SPREAD = 0.1
 _QUESTION_PASSES, _FEWEST_EPOCHS, _MOST_EPOCHS = 40_000, 4, 60
 
 
@@ -39,7 +38,7 @@ class BoxesBackbone(RecurrentBackbone):
 
     def __init__(self, config: IsvqaConfig) -> None:
         super().__init__(config)
-        width = self.region_width = config.hidden_size
+        width, self.region_width = config.hidden_size, None
         self.width = width + 4  # With the total, its spread and the gate's two weights.
         self.region_embeddings = None
         self.reader = nn.GRU(config.word_size, width, batch_first=True)
@@ -101,12 +100,11 @@ class BoxesBackbone(RecurrentBackbone):
             parts = fits / (1 + per_question(matches.sum(2), set_index))
         gain, missed, spread, trust = self.adjustment(question).float().split(1, dim=1)
         total = parts.sum(1, keepdim=True) * (1 + gain) + missed
-        spread = _LEAST_SPREAD + functional.softplus(spread) * (1 + total.detach().relu()).sqrt()
 
         weights = functional.logsigmoid(logits).masked_fill(~mask, -torch.inf).softmax(1)
         seen = (weights.unsqueeze(2) * boxes).sum(1)
         state = self.fuse(torch.cat([seen, question, total.detach().asinh()], 1).to(boxes.dtype))
-        joint = torch.cat([state, total, spread, -trust, trust], dim=1)
+        joint = torch.cat([state, total, spread_of(total, spread), -trust, trust], dim=1)
 
         def counted() -> CountedBoxes:
             places = torch.arange(mask.shape[1], device=mask.device).expand_as(mask)
@@ -117,6 +115,7 @@ class BoxesBackbone(RecurrentBackbone):
             question,
             (total.squeeze(1),),
             attention=lambda: weights,
+            total=total.squeeze(1),
             counted=counted if encoded.memory else None,
         )
 

@@ -10,6 +10,7 @@ from isvqa_hf.text import parse_count
 
 LARGEST_NUMBER = 100
 _NEVER = -1e4  # A log probability. Minus infinity would make gradients NaN.
+_LEAST_SPREAD = 0.1
 _TAIL = 4  # Degrees of freedom. With heavy tails, one wrong label does not drag the total.
 
 
@@ -41,6 +42,11 @@ class NumberAnswers:
         places = [n - 1 if 1 <= n <= cameras else cameras for n in self.numbers]
         chosen = functional.pad(shares, (0, 1))[:, torch.tensor(places, device=shares.device)]
         return chosen.clamp(min=1e-30).log().masked_fill(chosen == 0, _NEVER)
+
+
+def spread_of(totals: Tensor, logits: Tensor) -> Tensor:
+    """As with any sum of uncertain parts, it grows with the root of the total."""
+    return _LEAST_SPREAD + functional.softplus(logits) * (1 + totals.detach().relu()).sqrt()
 
 
 def mixture(gate: Tensor, logits: Tensor, *worked_out: Tensor) -> Tensor:

@@ -65,8 +65,10 @@ class CountRegression(AuxiliaryLoss):
 
     def __init__(self, config: IsvqaConfig, backbone: Backbone) -> None:
         super().__init__(config, backbone)
-        self.head = nn.Linear(backbone.width, 1)
+        self.head = None if backbone.adds_counts else nn.Linear(backbone.width, 1)
 
     def forward(self, context: LossContext) -> dict[str, Tensor]:
-        error = count_error(self.head(context.output.joint).squeeze(-1), context.inputs["counts"])
+        total = self.head(context.output.joint).squeeze(-1) if self.head else context.output.total
+        assert total is not None
+        error = count_error(total, context.inputs["counts"])
         return {"count_regression": self.settings.count_regression_weight * error}

@@ -16,11 +16,13 @@ from transformers import PreTrainedTokenizerBase
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.modeling.backbones.base import Backbone, BackboneOutput
 from isvqa_hf.modeling.backbones.blip import layers
-from isvqa_hf.modeling.backbones.blip.extractor import BlipPatchExtractor
-from isvqa_hf.modeling.backbones.blip.heads import SetPooling, TokenHead
+from isvqa_hf.modeling.backbones.blip.extractor import OBJECT_COLUMNS, BlipPatchExtractor
+from isvqa_hf.modeling.backbones.blip.heads import TokenHead
 from isvqa_hf.modeling.backbones.blip.layers import Groups
+from isvqa_hf.modeling.backbones.blip.objects import Found, NamedObjects
 from isvqa_hf.modeling.backbones.blip.photos import Pairs, Photos
 from isvqa_hf.modeling.backbones.blip.readings import FrozenStates, Readings
+from isvqa_hf.modeling.backbones.blip.sets import Cues, SetHead
 from isvqa_hf.modeling.backbones.blip.settings import DEFAULT_WEIGHTS, BlipSettings
 from isvqa_hf.modeling.backbones.blip.weights import first_tokens, read_blip
 from isvqa_hf.modeling.backbones.registry import register_backbone
@@ -33,6 +35,7 @@ from isvqa_hf.modeling.question_format import QuestionFormat
 from isvqa_hf.modeling.training_data import TrainingData
 from isvqa_hf.modeling.writing import Written, write_greedily
 from isvqa_hf.records import Example
+from isvqa_hf.vision.object_names import LabelMatcher
 
 _LORA_RANK, _LORA_FROM_QUESTIONS, _LORA_BELOW_PHOTOS = 16, 1500, 2
 _MOST_WRITTEN = 20
@@ -43,7 +46,7 @@ _MOST_KEPT_NUMBERS = 2**29  # Of photos' keys and values in a training step: 2 G
 
 @register_backbone
 class BlipBackbone(Backbone):
-    """Asks the question of each photo alone, as BLIP was trained, and pools the readings."""
+    """Asks the question of each photo alone, as BLIP was trained, and combines the readings."""
 
     name = "blip"
     Settings = BlipSettings
@@ -53,9 +56,9 @@ class BlipBackbone(Backbone):
     extractor = BlipPatchExtractor
     # Adapting a photo's keys or values would add a backward pass over all of its tokens.
     lora_targets = ("query", ".attention.value", "output")
-    always_trained = ("pooling",)
+    always_trained = ("pooling", "objects")
     seen_coco = "BLIP was trained on VQA v2 and Visual Genome, whose photos are COCO's."
-    answers_untuned = writes_when_tuned = True
+    answers_untuned = writes_when_tuned = adds_counts = True
 
     first_tokens: Tensor
 
@@ -66,8 +69,12 @@ class BlipBackbone(Backbone):
             layers.CrossAttentionLayer(config) for _ in range(config.language_layers)
         )
         self.decoder: Any = layers.AnswerDecoder(config, self.settings.decoder_layers)
-        self.pooling = SetPooling(config)
-        self.width, self.is_frozen = self.pooling.width, self.settings.head_only
+        has_objects = bool(self.settings.object_label_count)
+        if has_objects and getattr(config, "count_aware_placement", None) == "before":
+            raise IsvqaError("With a detector, BLIP needs --count_aware_placement after.")
+        self.objects = NamedObjects(config, self.settings) if has_objects else None
+        self.pooling = SetHead(config, has_objects)
+        self.width, self.is_frozen = sum(self.pooling.widths), self.settings.head_only
         known = len(config.answers) - config.writes_answers
         self.register_buffer("first_tokens", torch.zeros(known, dtype=torch.long))
         self._kept_states: FrozenStates | None = None
@@ -95,7 +102,9 @@ class BlipBackbone(Backbone):
         return {
             "head_only": head_only,
             "lora_rank": 0 if head_only else _LORA_RANK,
-            "tokens_per_image": len(extractor.boxes),
+            "tokens_per_image": extractor.regions_per_photo,
+            "object_label_count": len(extractor.object_names),
+            "object_name_count": len(LabelMatcher(extractor.object_names).names),
         } | chosen
 
     @staticmethod
@@ -128,8 +137,14 @@ class BlipBackbone(Backbone):
         )
         totals = counts.new_zeros(data.config.vocab_size).index_add(0, tokens, counts)
         model.head.classifier.bias[: len(tokens)] = (counts / totals[tokens]).log()
+        if self.objects:
+            self.objects.spell(data.object_names, data.tokenizer)
         if not self.is_frozen:
             model.head.set_scale(_FIRST_SCALE)
+
+    def order_weights(self, head: Any) -> list[Tensor]:
+        followed = head.classifier.weight[:, -self.pooling.views.num_embeddings :]
+        return [self.pooling.cameras.weight, self.pooling.views.weight, followed]
 
     @property
     def keeps_states(self) -> bool:
@@ -151,6 +166,7 @@ class BlipBackbone(Backbone):
     def encode_sets(self, visuals: Visuals) -> EncodedSets:
         """One set's keys and values are kept. A batch's are made layer by layer, to save memory."""
         memory: list[Tensor] = []
+        states = visuals.features[..., :-OBJECT_COLUMNS] if self.objects else visuals.features
         if not (
             torch.is_grad_enabled()
             or torch.compiler.is_compiling()
@@ -158,10 +174,10 @@ class BlipBackbone(Backbone):
         ):
             photos = Photos.of(visuals, self.settings.tokens_per_image)
             if len(visuals.mask) == 1:
-                tokens = visuals.features[0, photos.places[0]]
+                tokens = states[0, photos.places[0]]
                 for layer in self.layers:
                     memory += layers.keys_and_values(layer.cross_attention, tokens)
-        return EncodedSets(visuals.features, visuals.mask, visuals, tuple(memory))
+        return EncodedSets(states, visuals.mask, visuals, tuple(memory))
 
     def forward(
         self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
@@ -171,6 +187,10 @@ class BlipBackbone(Backbone):
         photos = Photos.of(encoded.visuals, self.settings.tokens_per_image)
         pairs, present = Pairs.of(photos, set_index), photos.mask[set_index, :, 0]
         asked = Questions(*(part[pairs.questions] for part in questions))
+        found = None
+        if self.objects:
+            named = self.objects.named_in(*questions)[pairs.questions]
+            found, photos = self._detected(named, encoded.visuals, photos, pairs)
         kept, is_static = self._kept_states, torch.compiler.is_compiling()
         if kept is None or encoded.states.requires_grad or is_static:
             read = self._read(encoded, photos, pairs, asked)
@@ -182,13 +202,19 @@ class BlipBackbone(Backbone):
             table = values.new_zeros(*present.shape, *values.shape[1:])
             return table.index_put((pairs.questions, pairs.slots), values)
 
-        evidence = present.float()
-        if is_static or present.shape[1] > 1:
-            evidence = by_question(read.evidence())
-        joint, shares = self.pooling(
-            by_question(states), evidence, photos.views[set_index], present
-        )
         question = unit_scale(masked_mean(self.words(questions.input_ids), questions.mask))
+        # Searching the whole vocabulary is wasted where nothing is combined.
+        is_combined = is_static or present.shape[1] > 1 or found
+        evidence = read.evidence() if is_combined else states.new_zeros(len(states))
+        with torch.autocast(states.device.type, enabled=False):
+            states = states.to(self.words.weight.dtype)
+            tokens = self.first_tokens.new_tensor(self.settings.cue_token_ids)
+            logits = self.decoder.logits_of(tokens, states.chunk(2, dim=1)[1])
+            cues = Cues(*(by_question(own.to(states)) for own in Cues.of(evidence, logits, found)))
+            views = photos.views[set_index]
+            joint, best, shares, pointing = self.pooling(
+                question, by_question(states), cues, views, present
+            )
 
         def attention() -> Tensor:
             weights = shares.unsqueeze(2) * by_question(read.attention())
@@ -196,12 +222,33 @@ class BlipBackbone(Backbone):
             return regions.scatter_add(1, photos.places[set_index].flatten(1), weights.flatten(1))
 
         def write(rows: list[int], count: int) -> list[list[Written]]:
-            """From the photo with the largest share."""
+            """From the photo with the best evidence."""
             numbers = by_question(torch.arange(len(states), device=states.device))
-            chosen = numbers.gather(1, shares.argmax(1, keepdim=True))[rows, 0]
+            chosen = numbers.gather(1, best.argmax(1, keepdim=True))[rows, 0]
             return self._write(read, asked.mask, chosen, count)
 
-        return BackboneOutput(joint, question, attention=attention, write=write)
+        return BackboneOutput(
+            torch.cat(joint, dim=1),
+            question,
+            attention=attention,
+            write=write,
+            shares=self.pooling.by_camera(shares, views),
+            total=joint.total.squeeze(1),
+            pointing=pointing,
+        )
+
+    def _detected(
+        self, named: Tensor, visuals: Visuals, photos: Photos, pairs: Pairs
+    ) -> tuple[Found, Photos]:
+        """What the detector found for each pair, and the photos without its regions."""
+        assert self.objects is not None
+        objects = visuals.features[..., -OBJECT_COLUMNS:]
+        own, mask = photos.tokens(objects, pairs.photos)
+        boxes, _ = photos.tokens(visuals.boxes, pairs.photos)
+        is_patch = (objects[..., 0] == 0).gather(1, photos.places.flatten(1)).view_as(photos.mask)
+        is_patch[..., 0] = True  # A photo must keep one token, whatever a budget left of it.
+        found = self.objects(named, own * mask.unsqueeze(-1), boxes)
+        return found, photos._replace(mask=photos.mask & is_patch)
 
     def other_token_logits(self, states: Tensor) -> Tensor:
         """The decoder's logits for a first token, without those that begin a known answer."""

@@ -1,7 +1,6 @@
 """BLIP's frozen vision tower: one region for the whole photo, and one for each patch."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,13 +18,18 @@ from isvqa_hf.utils.pretrained import load_whole_model
 from isvqa_hf.vision.extractors import DetectorExtractor, register_extractor
 from isvqa_hf.vision.extractors.network import ImageFormat, NetworkExtractor, grid_boxes
 
+OBJECT_COLUMNS = 2
 _LARGEST_IMAGE_SIZE = 1024
 _LEAST_CONFIDENCE = 0.5
 
 
 @register_extractor
 class BlipPatchExtractor(NetworkExtractor):
-    """With a detector, each patch takes the label of the surest object that covers its centre."""
+    """With a detector, its objects follow the patches, and each patch gets the label of one.
+
+    The features then have two more columns, which only an object fills: the number of its label,
+    from 1, and its confidence.
+    """
 
     name = "blip_patches"
     flags = ("image_encoder", "image_size", "detector")
@@ -46,7 +50,7 @@ class BlipPatchExtractor(NetworkExtractor):
                 f"{_LARGEST_IMAGE_SIZE}."
             )
         self.image_size, self.image_format, self.detector = image_size, image_format, detector
-        self.feature_size = network.config.hidden_size
+        self.feature_size = network.config.hidden_size + OBJECT_COLUMNS * bool(detector)
         self.needed_side = max(image_size, detector.short_side if detector else 0)
         self.boxes = np.concatenate([grid_boxes(1, 1), grid_boxes(*[image_size // patch] * 2)])
 
@@ -100,6 +104,12 @@ class BlipPatchExtractor(NetworkExtractor):
     def object_names(self) -> list[str]:
         return self.detector.object_names if self.detector else []
 
+    @property
+    def regions_per_photo(self) -> int:
+        if self.detector is None:
+            return len(self.boxes)
+        return len(self.boxes) + min(self.detector.most, self.detector.network.config.num_queries)
+
     def pixels(self, photo: Image.Image) -> Tensor:
         square = photo.resize((self.image_size, self.image_size), Image.Resampling.BICUBIC)
         return self.image_format.pixels(square)
@@ -119,7 +129,17 @@ class BlipPatchExtractor(NetworkExtractor):
         if self.detector is None:
             return patches
         pairs = zip(patches, self.detector.extract_all(photos), strict=True)
-        return [replace(own, detections=labels_of(own.boxes, objects)) for own, objects in pairs]
+        return [with_objects(own, objects, self.object_names) for own, objects in pairs]
+
+
+def with_objects(patches: RegionSet, objects: RegionSet, labels: list[str]) -> RegionSet:
+    found = [detection for detection in objects.detections if detection]
+    features = np.pad(patches.features, ((0, len(found)), (0, OBJECT_COLUMNS)))
+    features[len(patches.features) :, -OBJECT_COLUMNS:] = [
+        (1 + labels.index(own.label), own.confidence) for own in found
+    ]
+    boxes = np.concatenate([patches.boxes, objects.boxes])
+    return RegionSet.of_photo(features, boxes, [*labels_of(patches.boxes, objects), *found])
 
 
 def run_layer(layer: Any, states: Tensor) -> Tensor:

@@ -100,3 +100,9 @@ class AnswerDecoder(nn.Module):
 
     def token_logits(self, states: Tensor) -> Tensor:
         return functional.linear(states, self.embeddings.words.weight, self.token_bias.weight[:, 0])
+
+    def logits_of(self, tokens: Tensor, states: Tensor) -> Tensor:
+        """Those of a few tokens alone."""
+        return functional.linear(
+            states, self.embeddings.words(tokens), self.token_bias(tokens)[:, 0]
+        )

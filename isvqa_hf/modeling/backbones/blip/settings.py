@@ -24,6 +24,9 @@ class BlipSettings:
     answer_token_id: int = 0  # Opens an answer.
     end_token_id: int = 0
     absence_token_ids: list[int] = field(default_factory=list)  # Such as "no" and "0".
+    cue_token_ids: list[int] = field(default_factory=lambda: [0] * 13)  # Yes, no, and 0 to 10.
+    object_label_count: int = 0  # Of its detector, if it has one.
+    object_name_count: int = 0  # What a question may call those labels.
 
 
 def load_blip_config(name: str) -> PreTrainedConfig:

@@ -24,6 +24,7 @@ _RENAMES = [
 ]
 # The extractor has the tower, and the decoder's output layer is its word table again.
 _ELSEWHERE = ("vision_model.", "text_decoder.cls.predictions.decoder.")
+_CUE_WORDS = ("yes", "no", *map(str, range(11)))
 _WORDS_FOR_ABSENCE = ("no", "0", "none", "nothing")
 
 
@@ -42,6 +43,7 @@ def read_blip(name: str) -> PretrainedWeights:
         "answer_token_id": text.bos_token_id,
         "end_token_id": text.sep_token_id,
         "absence_token_ids": tokenizer.convert_tokens_to_ids(list(_WORDS_FOR_ABSENCE)),
+        "cue_token_ids": tokenizer.convert_tokens_to_ids(list(_CUE_WORDS)),
     }
     new_head = partial(first_tokens, name)
     return PretrainedWeights(name, settings, tensors, [WRITTEN_ANSWER], new_head=new_head)

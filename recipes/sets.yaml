@@ -1,0 +1,1 @@
+../isvqa_hf/recipes/sets.yaml
