@@ -14,12 +14,14 @@ from tiny import assert_close, tiny_config
 from transformers import BertTokenizer
 
 from isvqa_hf import Example, IsvqaError, IsvqaPredictor, RegionSet, export_model
-from isvqa_hf.inference.frozen_states import STATES_FILE
+from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.inference.frozen_states import STATES_FILE, frozen_states
 from isvqa_hf.modeling.backbones.blip.extractor import with_objects
 from isvqa_hf.modeling.backbones.blip.objects import NamedObjects
 from isvqa_hf.modeling.backbones.blip.settings import BlipSettings
 from isvqa_hf.records import Detection
 from isvqa_hf.vision.object_names import LabelMatcher
+from isvqa_hf.vision.store import RegionStore
 
 # The wording says nothing that a rule could use.
 WHICH, TOTAL, ANY, SAME = "what red?", "dark red?", "giraffe red?", "wall color?"
@@ -212,3 +214,18 @@ def test_a_detector_leaves_blips_reading_as_it_was(isvqa, folder, tiny_blip, tin
     inputs = dict(tuned.processor([folder / "r.png", folder / "b.png"], ["how many wall?", ANY]))
     program = export_model(tuned.model, tuned.processor(folder / "g.png", ANY)).module()
     assert_close(program(inputs), tuned.model(**inputs).logits)
+
+
+def test_stand_ins_give_the_logits_of_whole_photos(folder, tmp_path):
+    predictor = IsvqaPredictor.from_pretrained(folder / "model", precision="fp32")
+    model, processor = predictor.model, predictor.processor
+    store = RegionStore.for_extractor(processor.extractor, tmp_path)
+    table = processor.prepare(read_examples(folder / "validation.csv")[:9], store)
+    rows, collator = list(table), processor.collator(store)
+    new = [rows[0] | {"input_ids": [2, 9, 9, 3]}]
+    expected = [model(**collator(own)).logits for own in (rows, new)]
+    with frozen_states(model, collator, [table], "fp32") as quick:
+        assert 5 * quick(rows)["region_mask"].sum() == collator(rows)["region_mask"].sum()
+        torch.testing.assert_close(
+            [model(**quick(own)).logits for own in (rows, new)], expected, atol=1e-3, rtol=1e-4
+        )

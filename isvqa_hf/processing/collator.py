@@ -45,8 +45,11 @@ class SetCollator:
     region_budget: int | None = None
     best_first: bool = False
     map_sets: Callable[..., Iterable[RegionSet]] = map  # Or a thread pool's.
+    stand_ins: Mapping[str, RegionSet] | None = None  # By key, to be read in place of the store.
 
     def read_set(self, keys: Sequence[str | None], detections: bool = False) -> RegionSet:
+        if self.stand_ins is not None:
+            return RegionSet.stitch([self.stand_ins[key] if key else None for key in keys])
         regions = self.store.read_set(keys, detections)
         return within_budget(regions, self.region_budget, self.best_first)
 

@@ -110,8 +110,14 @@ class IsvqaTrainer(ResumingTrainer):
         if self._sets is None:
             return super().train(*args, **kwargs)
         tables = [t for t in (self.train_dataset, self.eval_dataset) if isinstance(t, Dataset)]
-        with frozen_states(self.model, self._sets, tables, self.args.precision):
-            return super().train(*args, **kwargs)
+        collator = self.data_collator
+        with frozen_states(self.model, self._sets, tables, self.args.precision) as quick:
+            if not self.model.losses:  # A loss may read the photos again.
+                self.data_collator = quick  # type: ignore[assignment]
+            try:
+                return super().train(*args, **kwargs)
+            finally:
+                self.data_collator = collator
 
     def _start_backbone(self) -> None:
         """Once, for published weights. A checkpoint that is resumed from replaces the result."""

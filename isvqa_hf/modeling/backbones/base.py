@@ -21,7 +21,7 @@ from isvqa_hf.modeling.recurrent import RegionVectors, WordVectors, all_states
 from isvqa_hf.modeling.settings import NoSettings
 from isvqa_hf.modeling.training_data import TrainingData
 from isvqa_hf.modeling.writing import Written
-from isvqa_hf.records import Example
+from isvqa_hf.records import Example, RegionSet
 from isvqa_hf.vision.extractors import RegionExtractor
 
 _SCRATCH_WIDTH, _SCRATCH_HEAD_WIDTH = 128, 32
@@ -165,6 +165,10 @@ class Backbone(nn.Module, ABC):
     def keeping_states(self, path: Path, precision: str) -> AbstractContextManager[None]:
         """A context in which it finds those states in the file `path`, and adds to them."""
         return nullcontext()
+
+    def stand_in(self, photo: RegionSet) -> RegionSet:
+        """The fewest regions by which it finds the states that it has kept of this photo."""
+        return photo
 
     def order_weights(self, head: nn.Module) -> list[Tensor]:
         """The weights which, set to zero, leave a model that ignores the order of the photos."""

@@ -34,7 +34,7 @@ from isvqa_hf.modeling.packing import Packing
 from isvqa_hf.modeling.question_format import QuestionFormat
 from isvqa_hf.modeling.training_data import TrainingData
 from isvqa_hf.modeling.writing import Written, write_greedily
-from isvqa_hf.records import Example
+from isvqa_hf.records import Example, RegionSet
 from isvqa_hf.vision.object_names import LabelMatcher
 
 _LORA_RANK, _LORA_FROM_QUESTIONS, _LORA_BELOW_PHOTOS = 16, 1500, 2
@@ -158,6 +158,12 @@ class BlipBackbone(Backbone):
                 yield
             finally:
                 self._kept_states = outer
+
+    def stand_in(self, photo: RegionSet) -> RegionSet:
+        """The first token, which sums up the photo, and the detector's objects."""
+        is_object = photo.features[:, -OBJECT_COLUMNS] * bool(self.objects) > 0
+        kept = [0, *is_object.nonzero()[0]]
+        return RegionSet.of_photo(photo.features[kept], photo.boxes[kept])
 
     def _readers(self) -> Iterator[Tensor]:
         for part in (self.embeddings, self.layers, self.decoder):

@@ -27,10 +27,14 @@ class Readings(NamedTuple):
 
 
 class FrozenStates:
-    """Each pair's states are computed once, and found by content in later steps and runs."""
+    """Each pair's states are computed once, and found by content in later steps and runs.
+
+    Once a photo has been seen whole, its first token can stand in for it.
+    """
 
     def __init__(self, database: sqlite3.Connection, weights_mark: bytes) -> None:
         self._database, self._weights_mark = database, weights_mark
+        self._whole: dict[bytes, bytes] = {}  # From a photo's first token alone to all its tokens.
         database.execute("CREATE TABLE IF NOT EXISTS states (key BLOB PRIMARY KEY, numbers BLOB)")
 
     @classmethod
@@ -88,8 +92,16 @@ class FrozenStates:
         self, encoded: EncodedSets, photos: Photos, pairs: Pairs, asked: Questions
     ) -> list[bytes]:
         numbers = pairs.photos.unique()
-        marks = map(_digest, *photos.tokens(encoded.states, numbers))
-        mark_of = dict(zip(numbers.tolist(), marks, strict=True))
+        mark_of = {}
+        for number, tokens, mask in zip(
+            numbers.tolist(), *photos.tokens(encoded.states, numbers), strict=True
+        ):
+            first, mark = _digest(tokens, mask[:1]), _digest(tokens, mask)
+            if mark == first:
+                mark = self._whole.get(first, first)
+            elif not torch.is_grad_enabled():
+                self._whole.setdefault(first, mark)
+            mark_of[number] = mark
         return [
             xxhash.xxh3_128_digest(self._weights_mark + mark_of[photo] + _digest(ids, mask))
             for photo, ids, mask in zip(pairs.photos.tolist(), *asked, strict=True)
