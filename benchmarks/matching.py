@@ -33,7 +33,7 @@ def main() -> None:
     args = parser.parse_args()
     trees = {t["tree"]: t["labelled"] for t in map(json.loads, args.trees.read_text().splitlines())}
     examples = read_examples(args.data_dir / "test.csv")
-    outcomes = defaultdict(list)
+    outcomes: dict[str, list[tuple[str, bool]]] = defaultdict(list)
     for model in args.models:
         found = IsvqaPredictor.from_pretrained(model).predict(examples, args.data_dir / "labelled")
         for example, prediction in zip(examples, found, strict=True):

@@ -6,7 +6,6 @@ python benchmarks/sets.py time --source FOLDER --models MODEL
 """
 
 import argparse
-import statistics
 import time
 from collections.abc import Sequence
 from itertools import product
@@ -25,7 +24,7 @@ from isvqa_hf.vision.object_names import LabelMatcher
 from isvqa_hf.vision.store import RegionStore
 
 CONFIDENCES, AREAS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.97, 0.98), (0, 0.003, 0.006, 0.01)
-SET_SIZES, ROUNDS = (6, 60), 2
+SET_SIZES = (6, 60)
 
 
 class Rules:
@@ -122,15 +121,11 @@ def timing(source: Path, models: list[str]) -> None:
     photos = iter(sorted((source / "images").iterdir()))
     predictor("is there a dog?", next(photos))
     for size in SET_SIZES:
-        rounds = []
-        for _ in range(ROUNDS):
-            own, marks = [next(photos) for _ in range(size)], [time.process_time()]
-            for question in ("which photo shows a kite?", "which photo shows a bus?"):
-                predictor(question, own, top_k=1)
-                marks.append(time.process_time())
-            rounds.append(np.diff(marks))
-        first, further = map(statistics.mean, zip(*rounds, strict=True))
-        print(f"| {size} | {first:.1f} | {further:.2f} |")
+        own, marks = [next(photos) for _ in range(size)], [time.process_time()]
+        for question in ("which photo shows a kite?", "which photo shows a bus?"):
+            predictor(question, own, top_k=1)
+            marks.append(time.process_time())
+        print("| {} | {:.1f} | {:.2f} |".format(size, *np.diff(marks)))
 
 
 def main() -> None:

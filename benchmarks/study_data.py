@@ -52,7 +52,9 @@ def daquar(output: Path, source: Path) -> None:
     held = set(photos[2 * len(photos) // 3 :])
     tuning = [[e for e in sides["train"] if (e.images in held) == side] for side in (False, True)]
     for folder, parts in {output: [*sides.values()], output / "tuning": tuning}.items():
-        for name, usual, changed in zip(sides, parts, with_changed_priors(*parts), strict=True):
+        for name, usual, changed in zip(
+            sides, parts, with_changed_priors(parts[0], parts[1]), strict=True
+        ):
             write_json_lines(folder / f"{name}.jsonl", usual)
             write_json_lines(folder / f"changed_{name}.jsonl", changed)
 

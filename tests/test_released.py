@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from isvqa_hf import IsvqaForQuestionAnswering, IsvqaPredictor
+from isvqa_hf import IsvqaError, IsvqaForQuestionAnswering, IsvqaPredictor
+from isvqa_hf.training.checkpoints import DATA_IN_VERSION_2, require_same_run
 
 RELEASED = Path(__file__).parent / "released"
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
@@ -69,3 +70,12 @@ def test_an_unfinished_run_goes_on_when_its_command_is_repeated(isvqa):
     assert "resuming from step 10" in result.err
     # Twenty steps on another processor gather more rounding than one answer does.
     assert_answers(isvqa, "unfinished", EXPECTED["unfinished"]["answers"], tolerance=5e-3)
+
+
+def test_a_run_that_scrubbed_with_zeros_does_not_go_on_with_other_regions(tmp_path):
+    seal = {"format_version": 2, "files": {}, "run": {"losses": ["scrubbing"]}}
+    (tmp_path / "whole.json").write_text(json.dumps(seal))
+    run = {"losses": ["scrubbing"], DATA_IN_VERSION_2: ""}
+    require_same_run(tmp_path, run | {"scrubbing_fill": "zeros"})
+    with pytest.raises(IsvqaError, match="scrubbing_fill zeros"):
+        require_same_run(tmp_path, run | {"scrubbing_fill": None})

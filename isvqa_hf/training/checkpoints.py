@@ -112,9 +112,12 @@ def require_none_lost(found: Collection[Path]) -> None:
 
 def require_same_run(checkpoint: Path, run: dict[str, Any]) -> None:
     content = _read_seal(checkpoint)
+    then = content.get("run") or {}
     if content.get("format_version") == 2:
         run = run | {"data": run[DATA_IN_VERSION_2]}
-    require_same(checkpoint, content.get("run") or {}, run)
+        if "scrubbing" in (then.get("losses") or ()):
+            then |= {"scrubbing_fill": "zeros"}  # It had no other.
+    require_same(checkpoint, then, run)
 
 
 def require_same(checkpoint: Path, then: dict[str, Any], now: dict[str, Any]) -> None:

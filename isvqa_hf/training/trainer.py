@@ -113,7 +113,7 @@ class IsvqaTrainer(ResumingTrainer):
         collator = self.data_collator
         with frozen_states(self.model, self._sets, tables, self.args.precision) as quick:
             if not self.model.losses:  # A loss may read the photos again.
-                self.data_collator = quick  # type: ignore[assignment]
+                self.data_collator = quick
             try:
                 return super().train(*args, **kwargs)
             finally:

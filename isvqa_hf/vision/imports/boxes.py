@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 from tqdm.auto import tqdm
 
 from isvqa_hf.data.photos import open_photo
@@ -81,7 +82,9 @@ def _regions(photo: BoxedPhoto, columns: dict[str, int]) -> RegionSet:
     corners, detections = np.array([box.corners for box in boxes]).clip(0, 1), []
     for row, box, inside in zip(features, boxes, corners.tolist(), strict=True):
         row[[columns[box.label], len(columns)]] = 1, box.confidence
-        if patch := pixels and middle_of(pixels, inside):
-            row[-3:] = np.asarray(patch).mean((0, 1)) / 255 - 0.5
-        detections.append(Detection(box.label, patch and color_name(patch), box.confidence))
+        color = None
+        if isinstance(pixels, Image.Image):
+            patch = middle_of(pixels, inside)
+            row[-3:], color = np.asarray(patch).mean((0, 1)) / 255 - 0.5, color_name(patch)
+        detections.append(Detection(box.label, color, box.confidence))
     return RegionSet.of_photo(features, corners, detections)

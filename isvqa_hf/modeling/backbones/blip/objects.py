@@ -25,7 +25,7 @@ _PACE = 20  # Adam moves a weight by about the learning rate a step, and these h
 
 class Found(NamedTuple):
     presence: Tensor  # [pairs, MENTIONS], logits
-    count: Tensor  # [pairs], of the first thing named
+    amount: Tensor  # [pairs], of the first thing named
 
 
 class NamedObjects(nn.Module):

@@ -35,7 +35,7 @@ class Cues(NamedTuple):
         amounts = [expected, (yes - no).sigmoid(), some.sigmoid()]
         if found:
             signs += [*found.presence.unbind(1), found.presence.amin(1)]
-            amounts += [found.count, found.presence[:, 0].sigmoid()]
+            amounts += [found.amount, found.presence[:, 0].sigmoid()]
         return cls(torch.stack(signs, dim=1), torch.stack(amounts, dim=1))
 
 
