@@ -23,7 +23,7 @@ from isvqa_hf.vision.extractors import DetectorExtractor
 from isvqa_hf.vision.object_names import LabelMatcher
 from isvqa_hf.vision.store import RegionStore
 
-CONFIDENCES, AREAS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.97, 0.98), (0, 0.003, 0.006, 0.01)
+CONFIDENCES, AREAS = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95), (0, 0.003, 0.006, 0.01)
 SET_SIZES = (6, 60)
 
 

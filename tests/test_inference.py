@@ -139,9 +139,9 @@ def test_the_prior_correction_worked_example(trained, photos):
         scores = {found["answer"]: found["score"] for found in predictor(question, photos)}
         return scores["Red"] / scores["blue"]
 
-    # The wording gives red 0.45 and 0.1, which divide its odds by (1 + 9)² and (1 + 2)².
+    # The wording gives red 0.45 and 0.1, which divide its odds by (1 + 2.25)² and (1 + 0.5)².
     ratios = [odds(plain, question) / odds(corrected, question) for question in QUESTIONS]
-    assert ratios == pytest.approx([100, 9], rel=1e-3)
+    assert ratios == pytest.approx([10.5625, 2.25], rel=1e-3)
     with pytest.raises(IsvqaError, match="calibrated without"):
         IsvqaPredictor.from_pretrained(trained, max_error=0.5, prior_correction=1)
     with pytest.raises(IsvqaError, match="a number from 0"):

@@ -11,9 +11,9 @@ from isvqa_hf.errors import IsvqaError
 from isvqa_hf.processing.processor import IsvqaProcessor
 from isvqa_hf.text import answer_key
 
-# Answers that the wording makes less likely than this are treated alike. Dividing by their tiny
+# Answers that the wording makes less likely than this are hardly moved. Dividing by their tiny
 # chances would promote those that make no sense for the question.
-_LEAST_CREDIT = 0.05
+_LEAST_CREDIT = 0.2
 
 
 class PriorCorrection:
