@@ -166,3 +166,14 @@ def test_a_name_that_is_given_twice_is_refused(tmp_path):
     (tmp_path / "s.yaml").write_text("variants:\n  a: {}\n  a: {}")
     with pytest.raises(IsvqaError, match="a is set twice"):
         read_study(tmp_path / "s.yaml")
+
+
+@pytest.mark.parametrize("null", ["~", "null", ""])
+def test_a_variant_can_take_a_shared_setting_back(tmp_path, null):
+    shared = (
+        "settings: {train_file: a.csv, test_file: b.csv, validation_file: c.csv, image_root: d}"
+    )
+    own = f"variants:\n  a:\n    validation_file: {null}\n    image_root: {null}"
+    (tmp_path / "s.yaml").write_text(f"{shared}\n{own}")
+    [variant] = read_study(tmp_path / "s.yaml").variants
+    assert (variant.data.validation_file, variant.data.image_root) == (None, None)

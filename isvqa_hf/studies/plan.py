@@ -19,6 +19,7 @@ from isvqa_hf.training.parsing import checked_flags, parse_arguments, read_yaml,
 
 _SECTIONS = ("settings", "variants", "seeds", "measures")
 _SEEDS, _MEASURES = ["0", "1", "2"], ["accuracy", "swapped", "lp_score"]
+_NULLS = (None, "", "~", "null")
 _TABLES = ("train_file", "validation_file", "test_file")
 _FOLDERS = ("image_root", "region_store")
 _FILES_OR_NAMES = ("model_name_or_path", "teacher", "answer_vocabulary", "answer_list")
@@ -86,9 +87,9 @@ def read_study(path: Path, data_dir: Path | None = None) -> Study:
 def _variant(name: str, settings: dict[str, Any], place: str, root: Path) -> Variant:
     if fixed := [key for key in _SET_BY_THE_STUDY if key in settings]:
         raise IsvqaError(f"{place}: the study decides {fixed[0]}. Leave it out.")
+    settings = _located(settings, root)
     if missing := [key for key in ("train_file", "test_file") if not settings.get(key)]:
         raise IsvqaError(f"{place}: there is no {missing[0]}. Add it under `settings`.")
-    settings = _located(settings, root)
     test_file, pretraining = settings.pop("test_file"), settings.pop("pretraining", None)
     try:
         correction = float(settings.pop("prior_correction", 0))
@@ -130,8 +131,8 @@ def _located(settings: dict[str, Any], root: Path) -> dict[str, Any]:
         is_local = os.path.exists(path(name.partition(":")[0]))
         return path(name) if is_local else name
 
-    found = dict(settings)
-    for key, value in settings.items():
+    found = {key: "" if value in _NULLS else value for key, value in settings.items()}
+    for key, value in found.items():
         if key in _TABLES and value:
             found[key] = [path(n) if _is_file_name(n) else path_or_name(n) for n in _items(value)]
         elif key in (*_FOLDERS, *_FILES_OR_NAMES) and value and isinstance(value, str):
@@ -144,7 +145,7 @@ def _is_file_name(name: str) -> bool:
 
 
 def _mapping(value: Any, place: str) -> dict[str, Any]:
-    if value in (None, "", "~", "null"):
+    if value in _NULLS:
         return {}
     if not isinstance(value, dict):
         raise IsvqaError(f"{place}: expected lines of `name: value`. See docs/studies.md.")
