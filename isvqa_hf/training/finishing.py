@@ -27,7 +27,8 @@ from isvqa_hf.utils.files import write_json
 logger = logging.getLogger(__name__)
 
 _CALIBRATION_QUESTIONS = 20_000  # Plenty for one number and a curve.
-_ORDER_GAIN = 2  # Points of accuracy.
+# Points of accuracy. The checkpoint was chosen with the order, which flatters it by about one.
+_SURE_ORDER_GAIN, _LARGE_ORDER_GAIN = 1, 5
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ def _forget_idle_order(predictor: IsvqaPredictor, validation: Validation) -> Non
     sets = sets_by_content(validation.examples, validation.photo_keys)
     gain = SetResampler(sets).difference(np.subtract(with_order, validation.credits(predictor)))
     # Dropping a real effect costs more than keeping noise, so a large gain needs no proof.
-    if gain.sign > 0 or gain.value > _ORDER_GAIN:
+    if (gain.low or 0) > _SURE_ORDER_GAIN or gain.value > _LARGE_ORDER_GAIN:
         logger.info("The order of the photos matters: it gains %s points.", f"{gain}")
         for own, values in zip(weights, learnt, strict=True):
             own.copy_(values)
