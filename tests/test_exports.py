@@ -98,6 +98,7 @@ def test_the_users_csv_comes_back_whole_with_answers_and_no_formula(predict, tmp
         "predicted_answer",
         "confidence_new",
         "asked_about",
+        "photo_shares",
     ]
     assert [row[:1] + row[3:6] for row in rows] == [
         ["'=1+1", "x", "02", "Red"],

@@ -51,6 +51,7 @@ def test_predict_equals_asking(predictor, rooms):
     for row, prediction in zip(dataset, predictor.predict(dataset), strict=True):
         best = predictor(row["question"], row["images"])[0]
         expected = {"question_id": int(row["question_id"]), **best}
+        del prediction["photo_shares"]
         assert prediction == pytest.approx(expected, abs=1e-5)
 
 
@@ -119,8 +120,8 @@ def test_every_answer_about_a_set_comes_with_the_photos_shares(isvqa, trained, r
     )
     assert (sum(left), sum(right)) == pytest.approx((1, 1), abs=1e-3)
     assert left[0] > right[0]
-    assert f"{right[1]:.0%}  2. 7_1.png" in isvqa("ask", trained, QUESTIONS[1], *pair).out
-    assert "share" not in isvqa("ask", trained, QUESTIONS[0], pair[0]).out
+    assert f"{right[1]:.0%}  2. 7_1.png" in isvqa("ask", trained, QUESTIONS[1], *pair).err
+    assert "share" not in isvqa("ask", trained, QUESTIONS[0], pair[0]).err
 
     data, files = ["--data", rooms / "train.csv"], [tmp_path / "p.csv", tmp_path / "t.csv"]
     assert isvqa("predict", trained, *data, "--output", files[0], "--table", files[1]).code == 0

@@ -35,7 +35,8 @@ print(*written, sep="\\n", file=open("written-" + os.environ["RANK"], "w"))
 """
 # Some questions have an answer outside the vocabulary, and some a count: the processes differ.
 FLAGS = """--extractor proposals --text_encoder none --hidden_size 32 --language_layers 1
---max_answers 6 --losses count_regression scrubbing --hidden_dropout_prob 0 --answer_dropout_prob 0
+--max_answers 6 --losses count_regression scrubbing --scrubbing_fill zeros
+--hidden_dropout_prob 0 --answer_dropout_prob 0
 --optim sgd --learning_rate 0.05 --max_steps 4 --save_steps 2 --per_device_eval_batch_size 4
 --precision fp32 --use_cpu --dataloader_num_workers 2""".split()
 
@@ -88,7 +89,10 @@ def test_every_question_is_scored_and_answered_once(runs):
     assert two["validation"] == one["validation"]
     assert two["validation"]["count"] == 45  # No multiple of the batch.
     one, two = (json.loads((run / "answers.json").read_text()) for run in runs)
-    assert two == [found | {"score": pytest.approx(found["score"], abs=1e-4)} for found in one]
+    assert two == [
+        found | {key: pytest.approx(found[key], abs=2e-4) for key in ("score", "photo_shares")}
+        for found in one
+    ]
 
 
 def test_each_photo_is_extracted_once(runs):

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 
 from isvqa_hf.cli import options
 
@@ -48,7 +49,8 @@ def run(args: argparse.Namespace) -> None:
     for rank, answer in enumerate(found.answers):
         photo = "" if rank or found.photo is None else f" ({names[found.photo]})"
         print(f"{answer['score']:.3f}  {answer['answer']}{photo}")
-    if found.photo_shares:
-        print("\nEach photo's share in the answer:")
+    if found.photo_shares:  # Not on standard output, where every line is an answer.
+        sys.stdout.flush()
+        print("\nEach photo's share in the answer:", file=sys.stderr)
         for number, (share, name) in enumerate(zip(found.photo_shares, names, strict=True), 1):
-            print(f"{share:5.0%}  {number}. {name}")
+            print(f"{share:5.0%}  {number}. {name}", file=sys.stderr)

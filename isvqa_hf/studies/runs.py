@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 from tqdm.auto import tqdm
 
-from isvqa_hf import __version__
 from isvqa_hf.data.image_sets import keys_at_hand
 from isvqa_hf.data.splits import swap_image_sets
 from isvqa_hf.errors import IsvqaError
@@ -60,7 +60,7 @@ class Tables:
         tables = self.training, variant.read(held, "validation") if held else []
         words = [*variant.flags, "", *variant.pretraining_flags]
         files = [_file_mark(word.partition("=")[2] or word) for word in words]
-        return _mark(__version__, words, files, *map(_content_mark, tables))
+        return _mark(version("isvqa_hf"), words, files, *map(_content_mark, tables))
 
     def folder(self, output: Path, seed: int) -> Path:
         return output / "runs" / f"{self.training_mark}-seed{seed}"

@@ -116,9 +116,12 @@ class Assembly:
         args = self.args
         earlier = IsvqaProcessor.from_pretrained(str(self.weights)) if self.earlier else None
         priors = AnswerPriors.from_examples(examples)
+        answers = self._answers(priors, earlier)
         extractor = self._extractor(earlier)
         has_parts = bool(extractor.object_names) or any(e.image_count > 1 for e in examples)
-        answers = self._answers(priors, earlier, has_parts and self.backbone.adds_counts)
+        if has_parts and self.backbone.adds_counts and not self.data.answer_vocabulary:
+            answers = with_all_numbers(answers)
+        answers += [WRITTEN_ANSWER] * self.backbone.writes_when_tuned
         settings: dict[str, Any] = {"region_feature_size": extractor.feature_size}
         settings |= self.backbone.settings_for(self.settings, examples, extractor)
         if "masked_regions" in self.plan.objectives and extractor.object_names:
@@ -155,9 +158,7 @@ class Assembly:
             return None
         return FamiliarWording.of(examples, earlier.familiar if earlier else None)
 
-    def _answers(
-        self, priors: AnswerPriors, earlier: IsvqaProcessor | None, adds_counts: bool
-    ) -> list[str]:
+    def _answers(self, priors: AnswerPriors, earlier: IsvqaProcessor | None) -> list[str]:
         data = self.data
         answers = choose_answers(
             priors, data.max_answers, data.min_answer_count, data.answer_vocabulary
@@ -168,9 +169,7 @@ class Assembly:
             answers = old + [new for new in answers if answer_key(new) not in known]
         if len(answers) < 2:
             raise IsvqaError("Training needs at least two different answers to learn. Add more.")
-        if adds_counts and not data.answer_vocabulary:
-            answers = with_all_numbers(answers)
-        return answers + [WRITTEN_ANSWER] * self.backbone.writes_when_tuned
+        return answers
 
     def _model(
         self,

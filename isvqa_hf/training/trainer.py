@@ -112,7 +112,9 @@ class IsvqaTrainer(ResumingTrainer):
         tables = [t for t in (self.train_dataset, self.eval_dataset) if isinstance(t, Dataset)]
         collator = self.data_collator
         with frozen_states(self.model, self._sets, tables, self.args.precision) as quick:
-            if not self.model.losses:  # A loss may read the photos again.
+            if (
+                collator is self._sets and not self.model.losses
+            ):  # A loss may read the photos again.
                 self.data_collator = quick
             try:
                 return super().train(*args, **kwargs)
