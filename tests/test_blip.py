@@ -24,6 +24,7 @@ from isvqa_hf import (
 from isvqa_hf.data.annotations import read_examples
 from isvqa_hf.modeling.backbones.blip import BlipBackbone
 from isvqa_hf.modeling.backbones.blip.extractor import BlipPatchExtractor, labels_of
+from isvqa_hf.modeling.backbones.blip.layers import singled_out
 from isvqa_hf.modeling.config import WRITTEN_ANSWER
 from isvqa_hf.processing.collator import pad_sets
 from isvqa_hf.records import Detection
@@ -339,3 +340,10 @@ def test_a_store_of_other_features_chooses_the_small_model(isvqa, rooms, tmp_pat
     assert isvqa("extract", "--photos", rooms / "0_0.png", "--extractor", "blobs", *flags).code == 0
     data, model, _ = parse_arguments(["--train_file", "t", "--output_dir", "o", *flags])
     assert Assembly(model, data).backbone.name == "lxmert"
+
+
+def test_a_patch_that_every_word_reads_is_not_the_one_shown():
+    weights = torch.tensor([[[0.5, 0.5, 0, 0]] + [[0.5, 0, 0.5, 0]] * 3 + [[0, 0, 0, 1.0]]])
+    shares = singled_out(weights, torch.tensor([[True] * 4 + [False]]))
+    lifts = torch.tensor([0.5 / (0.5 + 1 / 3), 0.5 / (0.125 + 1 / 3), 0.5 / (0.375 + 1 / 3), 0])
+    assert_close(shares[0], lifts / lifts.sum())

@@ -283,7 +283,7 @@ class BlipBackbone(Backbone):
             kept = encoded.memory[2 * number : 2 * number + 2]
             return kept or layers.keys_and_values(self.layers[number].cross_attention, tokens)
 
-        shown = (2 * len(self.layers) - 1) // 3  # The layer whose attention is reported.
+        shown = (len(self.layers) - 1) // 3  # The layer whose attention is reported.
         for number in range(len(self.layers)):
             if is_large and torch.is_grad_enabled():
                 states, asking = checkpoint(step, number, states, use_reentrant=False)
@@ -295,7 +295,7 @@ class BlipBackbone(Backbone):
         def attention() -> Tensor:
             layer, (keys, _) = self.layers[shown].cross_attention, context(shown)
             weights = layers.attention_weights(layer, shown_states, keys, readers)
-            return masked_mean(words.unpack(weights), asked.mask)
+            return layers.singled_out(words.unpack(weights), asked.mask)
 
         question = [
             layers.keys_and_values(layer.cross_attention, states, words)

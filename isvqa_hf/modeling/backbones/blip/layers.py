@@ -9,7 +9,7 @@ from transformers.activations import ACT2FN
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from isvqa_hf.modeling.config import IsvqaConfig
-from isvqa_hf.modeling.layers import Attention, FeedForward, WordEmbeddings
+from isvqa_hf.modeling.layers import Attention, FeedForward, WordEmbeddings, masked_mean
 from isvqa_hf.modeling.packing import Packing
 
 KeysAndValues = tuple[Tensor, Tensor]  # Each [groups, items, width].
@@ -52,6 +52,17 @@ def attention_weights(layer: Attention, states: Tensor, keys: Tensor, groups: Gr
     logits = queries @ _heads(layer, keys).transpose(2, 3) / queries.shape[-1] ** 0.5
     weights = logits.float().masked_fill(~groups.mask, -torch.inf).softmax(-1)
     return groups.packing.pack(weights.mean(1))
+
+
+def singled_out(weights: Tensor, word_mask: Tensor) -> Tensor:
+    """From [rows, words, items] to shares: how far one word reads an item more than the rest do.
+
+    The mean would show the few background patches on which every word parks its attention.
+    """
+    mean = masked_mean(weights, word_mask)
+    even = 1 / (mean > 0).sum(1, keepdim=True)
+    lift = (weights * word_mask.unsqueeze(2)).amax(1) / (mean + even)
+    return lift / lift.sum(1, keepdim=True)
 
 
 class CrossAttentionLayer(GradientCheckpointingLayer):
