@@ -1,4 +1,4 @@
-"""Subtracting, at answer time, what the question alone would say (Niu et al., 2021)."""
+"""Subtracting, at answer time, what the question alone would say, as CF-VQA does."""
 
 import math
 from collections.abc import Sequence
