@@ -278,7 +278,7 @@ def test_a_model_that_is_worse_than_the_untuned_one_is_not_handed_back(
     assert list((tmp_path / "model").glob("checkpoint-*"))
     card = (tmp_path / "model" / "README.md").read_text()
     assert "The weights are untuned." in card
-    assert "training answers, and writes" not in card
+    assert "known answers, and writes" not in card
 
 
 def test_the_methods_train_on_it(train, tiny_detr, scenes):
