@@ -78,11 +78,7 @@ def _sentence(measure: str, paired: Paired) -> str:
 def _paired_lp(asked: Questionnaire, a: LpTable, b: LpTable) -> dict[str | None, Paired]:
     """By type, and under None over all."""
     resampler, types = asked.resampler, asked.prior_types
-    by_set = [
-        resampler.by_set(values, table.cell_of, table.cell_count)
-        for table in (a, b)
-        for values in (table.wrong, np.ones(len(types)))
-    ]
+    by_set = [*asked.lp_sums(a), *asked.lp_sums(b)]
     gaps, deviations = resampler.spread(lambda *sums: b(*sums[2:]) - a(*sums[:2]), *by_set)
     counts: Counter[str | None] = Counter(types)
     sets: Counter[str | None] = Counter(

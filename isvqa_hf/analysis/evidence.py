@@ -85,6 +85,14 @@ class Questionnaire:
             self._credits[given] = np.array(credits(answers, self.examples, self.rule))
         return self._credits[given]
 
+    def lp_sums(self, table: LpTable) -> tuple[Any, Any]:
+        """[sets, cells]: the wrong answers and all answers, from which `table` gives LP."""
+        wrong, predicted = (
+            self.resampler.by_set(values, table.cell_of, table.cell_count)
+            for values in (table.wrong, np.ones(len(self.examples)))
+        )
+        return wrong, predicted
+
     def lp_table(self, answers: Sequence[str]) -> LpTable | None:
         if self.priors is None:
             return None

@@ -183,3 +183,8 @@ def unit_scale(vectors: Tensor) -> Tensor:
 def last_state(states: Tensor, mask: Tensor) -> Tensor:
     """The state at the last real token, which in a causal layer no padding has touched."""
     return state_at(states, mask.sum(1) - 1)
+
+
+def differences(values: Tensor) -> Tensor:
+    """From [batch, n, ...] to [batch, n, n, ...]: each item less each other."""
+    return values.unsqueeze(2) - values.unsqueeze(1)

@@ -84,6 +84,11 @@ def all_states(layer: nn.RNNBase, inputs: Tensor) -> Tensor:
         return layer(inputs.to(next(layer.parameters()).dtype))[0]
 
 
+def strongest_states(states: Tensor, mask: Tensor) -> Tensor:
+    """Each unit's highest state. A new layer's last has all but forgotten what to count."""
+    return unit_scale(states.masked_fill(~mask.unsqueeze(-1), -1.0).amax(1))
+
+
 def masked_softmax(logits: Tensor, mask: Tensor) -> Tensor:
     """Over the second axis of [batch, items, maps]."""
     return logits.masked_fill(~mask.unsqueeze(-1), torch.finfo(logits.dtype).min).softmax(1)

@@ -65,9 +65,9 @@ def _count_error(asked: Questionnaire, answers: Sequence[str]) -> Sums:
 def _lp_score(asked: Questionnaire, answers: Sequence[str]) -> Sums:
     table = asked.lp_table(answers)
     assert table is not None
-    by_set = partial(asked.resampler.by_set, columns=table.cell_of, width=table.cell_count)
-    tables = by_set(table.wrong), by_set(np.ones(len(answers)))
-    return Sums(tables, lambda wrong, predicted: 100 * table(wrong, predicted)[:, -1:])
+    return Sums(
+        asked.lp_sums(table), lambda wrong, predicted: 100 * table(wrong, predicted)[:, -1:]
+    )
 
 
 MEASURES = {

@@ -15,11 +15,16 @@ from isvqa_hf.records import Example
 from isvqa_hf.studies.measures import MEASURES, Measure, measure_named
 from isvqa_hf.training.arguments import DataArguments
 from isvqa_hf.training.assembly import Assembly
-from isvqa_hf.training.parsing import checked_flags, parse_arguments, read_yaml, training_parser
+from isvqa_hf.training.parsing import (
+    NULLS,
+    checked_flags,
+    parse_arguments,
+    read_yaml,
+    training_parser,
+)
 
 _SECTIONS = ("settings", "variants", "seeds", "measures")
 _SEEDS, _MEASURES = ["0", "1", "2"], ["accuracy", "swapped", "lp_score"]
-_NULLS = (None, "", "~", "null")
 _TABLES = ("train_file", "validation_file", "test_file")
 _FOLDERS = ("image_root", "region_store")
 _FILES_OR_NAMES = ("model_name_or_path", "teacher", "answer_vocabulary", "answer_list")
@@ -131,7 +136,7 @@ def _located(settings: dict[str, Any], root: Path) -> dict[str, Any]:
         is_local = os.path.exists(path(name.partition(":")[0]))
         return path(name) if is_local else name
 
-    found = {key: "" if value in _NULLS else value for key, value in settings.items()}
+    found = {key: "" if value in NULLS else value for key, value in settings.items()}
     for key, value in found.items():
         if key in _TABLES and value:
             found[key] = [path(n) if _is_file_name(n) else path_or_name(n) for n in _items(value)]
@@ -145,7 +150,7 @@ def _is_file_name(name: str) -> bool:
 
 
 def _mapping(value: Any, place: str) -> dict[str, Any]:
-    if value in _NULLS:
+    if value in NULLS:
         return {}
     if not isinstance(value, dict):
         raise IsvqaError(f"{place}: expected lines of `name: value`. See docs/studies.md.")

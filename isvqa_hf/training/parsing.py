@@ -21,6 +21,7 @@ from isvqa_hf.utils.flag_parser import FlagParser, LoadPlugin
 from isvqa_hf.utils.plugins import load_installed_plugins
 
 SHIPPED_RECIPES = Path(__file__).parent.parent / "recipes"
+NULLS = (None, "", "~", "null")  # How YAML, read as text, leaves a setting out.
 _COMMANDS = {
     "train": ("Fine-tune", ModelArguments),
     "pretrain": ("Pre-train", PretrainingArguments),
@@ -85,7 +86,7 @@ def as_flags(settings: Mapping[str, Any]) -> list[str]:
             flags += [flag, *map("{}={}".format, value, names)] if value else []
         elif isinstance(value, dict):
             flags.append(f"{flag}={json.dumps(value)}")
-        elif value not in (None, "", "~", "null"):
+        elif value not in NULLS:
             flags.append(f"{flag}={value}")
     return flags
 

@@ -92,11 +92,11 @@ class IsvqaTrainer(ResumingTrainer):
             )
 
     def _add_loss_inputs(self, dataset: Dataset) -> None:
-        if not isinstance(self.data_collator, SetCollator):
+        if self._sets is None:
             return
-        self._data = training_data(self.model, self.processing_class, dataset, self.data_collator)
+        self._data = training_data(self.model, self.processing_class, dataset, self._sets)
         if fields := self.model.batch_fields:
-            collator = LossCollator(self.data_collator, dataset, self._data, fields)
+            collator = LossCollator(self._sets, dataset, self._data, fields)
             self.data_collator, self.train_dataset = collator, collator.dataset
             shares = {name: made.share for name, made in collator.inputs.items()}
             self.applied_to = {name: share for name, share in shares.items() if share is not None}
@@ -112,9 +112,8 @@ class IsvqaTrainer(ResumingTrainer):
         tables = [t for t in (self.train_dataset, self.eval_dataset) if isinstance(t, Dataset)]
         collator = self.data_collator
         with frozen_states(self.model, self._sets, tables, self.args.precision) as quick:
-            if (
-                collator is self._sets and not self.model.losses
-            ):  # A loss may read the photos again.
+            # A loss may read the photos again.
+            if collator is self._sets and not self.model.losses:
                 self.data_collator = quick
             try:
                 return super().train(*args, **kwargs)

@@ -18,7 +18,7 @@ from isvqa_hf.modeling.counting.numbers import NumberAnswers, gate_of, mixture, 
 from isvqa_hf.modeling.heads import AnswerHead
 from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
 from isvqa_hf.modeling.layers import Dense, ZeroEmbedding, ZeroLinear, per_question, unit_scale
-from isvqa_hf.modeling.recurrent import all_states
+from isvqa_hf.modeling.recurrent import all_states, strongest_states
 from isvqa_hf.records import Example
 
 _QUESTION_PASSES, _FEWEST_EPOCHS, _MOST_EPOCHS = 40_000, 4, 60
@@ -90,14 +90,13 @@ class BoxesBackbone(RecurrentBackbone):
         self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
     ) -> BackboneOutput:
         words = all_states(self.reader, self.embeddings(questions.input_ids))
-        # A new GRU's last state has all but forgotten the one word that says what to count.
-        question = unit_scale(words.masked_fill(~questions.mask.unsqueeze(-1), -1.0).amax(1))
+        question = strongest_states(words, questions.mask)
         boxes, mask = (per_question(part, set_index) for part in encoded[:2])
         logits = (boxes * self.wanted(question).unsqueeze(1)).sum(-1).float()
         logits = logits / boxes.shape[-1] ** 0.5
         fits = parts = logits.sigmoid() * per_question(_is_object(encoded.visuals), set_index)
-        for matches in encoded.memory:
-            parts = fits / (1 + per_question(matches.sum(2), set_index))
+        if encoded.memory:
+            parts = fits / (1 + per_question(encoded.memory[0].sum(2), set_index))
         gain, missed, spread, trust = self.adjustment(question).float().split(1, dim=1)
         total = parts.sum(1, keepdim=True) * (1 + gain) + missed
 

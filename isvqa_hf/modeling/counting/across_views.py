@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import Visuals
-from isvqa_hf.modeling.layers import Dense, OwnStart, ZeroEmbedding, unit_scale
+from isvqa_hf.modeling.layers import Dense, OwnStart, ZeroEmbedding, differences, unit_scale
 
 _LOOK_WIDTH = 16
 # Adam moves a weight by about the learning rate a step, and these few have far to go.
@@ -36,13 +36,9 @@ class SameObject(OwnStart):
         pair = torch.minimum(first, second) * self.max_views + torch.maximum(first, second)
         shift, odds = self.cameras(pair).split([2, 1], dim=-1)
         starts, ends = visuals.boxes.split(2, dim=-1)
-        moved = _differences((starts + ends) / 2) - shift * (second - first).sign().unsqueeze(-1)
+        moved = differences((starts + ends) / 2) - shift * (second - first).sign().unsqueeze(-1)
         looks = self.look(unit_scale(visuals.features)).float()
         unlike = torch.cdist(looks, looks).square().unsqueeze(-1) / _LOOK_WIDTH
-        gaps = torch.cat([moved.abs(), _differences(ends - starts).abs(), unlike], dim=-1)
+        gaps = torch.cat([moved.abs(), differences(ends - starts).abs(), unlike], dim=-1)
         strictness = _FIRST_STRICTNESS * (_PACE * self.log_strictness).clamp(max=8).exp()
         return (_FIRST_ODDS + _PACE * odds.squeeze(-1) - (gaps * strictness).sum(-1)).sigmoid()
-
-
-def _differences(values: Tensor) -> Tensor:
-    return values.unsqueeze(2) - values.unsqueeze(1)

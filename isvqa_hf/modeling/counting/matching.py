@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from isvqa_hf.modeling.inputs import Visuals
-from isvqa_hf.modeling.layers import Dense
+from isvqa_hf.modeling.layers import Dense, differences
 
 _CUES, _WIDTH = 13, 32
 _FIRST_ODDS, _UNLIKENESS_PENALTY = -1, 8
@@ -38,7 +38,7 @@ class BoxMatching(nn.Module):
         unlikeness = 1 - looks @ looks.mT
         logits = self.judge(_cues(visuals, unlikeness).to(looks.dtype)).squeeze(-1).float()
         logits = (logits + logits.mT) / 2 + _FIRST_ODDS - _UNLIKENESS_PENALTY * unlikeness
-        same_view = _differences(visuals.views) == 0
+        same_view = differences(visuals.views) == 0
         possible = visuals.mask.unsqueeze(1) & visuals.mask.unsqueeze(2) & ~same_view
         odds = logits.clamp(max=20).exp() * possible
         with torch.autocast(odds.device.type, enabled=False):
@@ -50,13 +50,9 @@ def _cues(visuals: Visuals, unlikeness: Tensor) -> Tensor:
     """The views count as evenly spaced on a ring, so what is learnt of one pair serves the next."""
     centres, sizes = geometry(visuals.boxes)
     views = visuals.view_counts[:, None, None]
-    turn = 2 * math.pi * _differences(visuals.views) / views
+    turn = 2 * math.pi * differences(visuals.views) / views
     first, second = centres[..., 0].unsqueeze(2), centres[..., 0].unsqueeze(1)
-    moved, grown = _differences(centres), _SIZE_GAIN * _differences(sizes).abs()
+    moved, grown = differences(centres), _SIZE_GAIN * differences(sizes).abs()
     cues = [first, second, *moved.unbind(-1), moved[..., 1].abs(), *grown.unbind(-1), unlikeness]
     cues += [turn.cos(), turn.sin(), first * turn.sin(), second * turn.sin(), (views / 4).log()]
     return torch.stack(torch.broadcast_tensors(*cues), dim=-1)
-
-
-def _differences(values: Tensor) -> Tensor:
-    return values.unsqueeze(2) - values.unsqueeze(1)

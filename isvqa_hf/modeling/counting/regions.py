@@ -12,7 +12,7 @@ from isvqa_hf.modeling.counting.module import CountedBoxes, CountingModule, Coun
 from isvqa_hf.modeling.counting.settings import CountingSettings
 from isvqa_hf.modeling.inputs import Visuals
 from isvqa_hf.modeling.layers import Dense, ZeroLinear, per_question, unit_scale
-from isvqa_hf.modeling.recurrent import AdditiveAttention, all_states
+from isvqa_hf.modeling.recurrent import AdditiveAttention, all_states, strongest_states
 
 
 class RegionCounter(nn.Module):
@@ -85,8 +85,7 @@ class CountAwareFeatures(nn.Module):
     ) -> tuple[Tensor, Tensor, Callable[[], CountedBoxes] | None]:
         """[sets, regions, width] to [questions, regions, width], the counts and their boxes."""
         states = all_states(self.reader, unit_scale(words).tanh())
-        # A new LSTM's last state has all but forgotten the one word that says what to count.
-        question = unit_scale(states.masked_fill(~word_mask.unsqueeze(-1), -1.0).amax(1))
+        question = strongest_states(states, word_mask)
         keys = per_question(self.region_keys(unit_scale(regions)), set_index)
         logits = self.relevance(keys * self.question_keys(question).unsqueeze(1))
         counts, boxes = self.counter(logits.squeeze(-1), visuals, set_index)
