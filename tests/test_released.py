@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from isvqa_hf import IsvqaError, IsvqaForQuestionAnswering, IsvqaPredictor
+from isvqa_hf import IsvqaError, IsvqaForQuestionAnswering, IsvqaPredictor, load_annotations
 from isvqa_hf.training.checkpoints import DATA_IN_VERSION_2, require_same_run
 
 RELEASED = Path(__file__).parent / "released"
@@ -80,6 +80,29 @@ def test_a_run_on_the_former_decoder_goes_on_with_that_of_transformers(isvqa, ti
     assert result.code == 0, result.err
     assert "resuming from step 10" in result.err
     assert_answers(isvqa, "unfinished_vlm", run["answers"], tolerance=2e-3)
+
+
+def test_a_run_on_blip_goes_on(isvqa, tiny_blip):
+    shutil.copytree(tiny_blip, "tiny_blip")
+    run = EXPECTED["unfinished_blip"]
+    result = isvqa(*run["command"].split())
+    assert result.code == 0, result.err
+    assert "resuming from step 10" in result.err
+    assert_answers(isvqa, "unfinished_blip", run["answers"], tolerance=5e-3)
+
+
+def test_a_store_of_blip_is_read_and_nothing_is_extracted_again(isvqa):
+    command = "extract --data rooms/train.csv --model blip --region_store blip_store --json"
+    counts = isvqa(*command.split()).json
+    assert (counts["added"], counts["already_there"]) == (0, 18)
+
+
+def test_label_files_keep_every_decision():
+    def answers(name):
+        return list(load_annotations(f"checklist/{name}.csv")["answers"])
+
+    assert answers("labels") == [["red"], ["red"], ["green"]]
+    assert answers("labels_test") == [["red"], ["green"]]
 
 
 def test_a_run_that_scrubbed_with_zeros_does_not_go_on_with_other_regions(tmp_path):

@@ -1,5 +1,6 @@
 """Wrote the files beside it, by running the releases themselves. They are never written again.
 
+    PYTHONPATH=R:R/tests python write.py 3    # R is a checkout of 639ba35
     PYTHONPATH=R:R/tests python write.py 2    # R is a checkout of 42888c4
     PYTHONPATH=R:R/tests python write.py vlm  # The same
     PYTHONPATH=R:R/tests python write.py 1    # R is a checkout of 7229882
@@ -22,6 +23,7 @@ ROOMS = "--train_file rooms/train.csv"
 SMALL = "--text_encoder none --hidden_size 32"
 LXMERT = f"{SMALL} --language_layers 1 --cross_layers 1"
 VISUALBERT = f"{SMALL} --backbone visualbert --language_layers 1"
+BLIP = "--model_name_or_path tiny_blip --no_untuned_fallback"
 SHORT = "--max_steps 30 --learning_rate 0.01 --per_device_train_batch_size 8 --precision fp32"
 MODELS = {
     "1": {"version_1": f"{ROOMS} {LXMERT} --extractor blobs"},
@@ -36,6 +38,15 @@ MODELS = {
         "recurrent": f"{ROOMS} {SMALL} --extractor blobs --backbone updown",
         "vlm": f"{ROOMS} --model_name_or_path smolvlm --lora_rank 2",
         "imported": f"{ROOMS} {VISUALBERT} --region_store imported_store",
+    },
+    "3": {
+        "blip": f"{ROOMS} {BLIP} --region_store blip_store",
+        "blip_detector": f"{ROOMS} {BLIP} --detector detr",
+        "chat": f"{ROOMS} --free_text --model_name_or_path chat_base --lora_rank 2 "
+        "--no_untuned_fallback --max_new_tokens 3",
+        "box_counter": f"--train_file rooms/counts.csv {SMALL} --backbone boxes "
+        "--region_store box_store",
+        "student": f"{ROOMS} {LXMERT} --extractor blobs --teacher blip --teacher_questions 1",
     },
 }
 UNFINISHED = f"{ROOMS} {LXMERT} --extractor blobs --losses learned_mixin {SHORT} --save_steps 10"
@@ -77,6 +88,44 @@ def write_inputs():
     os.remove("features.tsv")
 
 
+def write_inputs_of_version_3():
+    from tiny_chats import write_chat_model
+
+    from isvqa_hf.data.label_files import LabelFiles, Row
+
+    conftest.tiny_blip.__wrapped__(Here("tiny_blip"))
+    conftest.tiny_detr.__wrapped__(Here("detr"))
+    write_chat_model("idefics3", Path("chat_base"))
+
+    Path("boxes").mkdir()
+    Path("boxes/classes.txt").write_text("wall\n")
+    lines = ["images,question,answer"]
+    for room in range(9):
+        boxes = "".join(f"0 0.{2 + 3 * n} 0.5 0.2 0.4\n" for n in range(1 + room % 3))
+        for side in (0, 1):
+            Path(f"boxes/{room}_{side}.txt").write_text(boxes)
+        lines.append(f"{room}_0.png|{room}_1.png,how many walls are there?,{1 + room % 3}")
+    Path("rooms/counts.csv").write_text("\n".join(lines) + "\n")
+    isvqa("extract --boxes boxes --region_store box_store")
+
+    for room in range(4):
+        (folder := Path(f"checklist/photos/room_{room}")).mkdir(parents=True)
+        for side in (0, 1):
+            shutil.copy(f"rooms/{room}_{side}.png", folder)
+    left, right = conftest.QUESTIONS
+    Path("checklist/questions.txt").write_text(f"{left}\n{right}\n")
+    labels = LabelFiles(Path("checklist/labels.csv"))
+    decisions = [
+        {left: ("red", "confirmed"), right: ("red", "corrected")},
+        {left: ("green", "corrected"), right: ("", "skipped")},
+        {left: ("", "undone: blue"), right: ("", "undone: red")},
+        {left: ("red", "confirmed"), right: ("green", "confirmed")},
+    ]
+    for room, decided in enumerate(decisions):
+        photos = str(Path(f"checklist/photos/room_{room}").absolute())
+        labels.change(photos, room == 3, Row().revision, decided)
+
+
 def write_unfinished(flags=UNFINISHED, name="unfinished"):
     from isvqa_hf import IsvqaTrainer
 
@@ -101,6 +150,8 @@ if __name__ == "__main__":
     expected = json.loads(record.read_text()) if record.exists() else {"models": {}}
     if version == "2":
         write_inputs()
+    if version == "3":
+        write_inputs_of_version_3()
     for name, flags in MODELS.get(version, {}).items():
         isvqa(f"train {flags} {SHORT} --output_dir {name} --save_strategy no")
         store = "".join(flags.partition("--region_store")[1:])
@@ -109,11 +160,20 @@ if __name__ == "__main__":
         expected["unfinished"] = write_unfinished()
         shutil.rmtree("dino")
         shutil.rmtree("smolvlm")
+    if version == "3":
+        flags = f"{ROOMS} {BLIP} {SHORT} --save_steps 10"
+        expected["unfinished_blip"] = write_unfinished(flags, "unfinished_blip")
+        asked = "--photos checklist/photos --questions checklist/questions.txt"
+        isvqa(f"predict blip {asked} --table checklist/answers.xlsx")
+        adapter = Path("chat/adapter_config.json")  # It names its base model by an absolute path.
+        adapter.write_text(adapter.read_text().replace(f"{Path.cwd()}/", ""))
+        for folder in ("tiny_blip", "detr", "boxes"):
+            shutil.rmtree(folder)
     if version == "vlm":
         conftest.tiny_vlm.__wrapped__(Here("smolvlm"))
         flags = f"{MODELS['2']['vlm']} {SHORT} --save_steps 10 --learning_rate 0.001"
         expected["unfinished_vlm"] = write_unfinished(flags, "unfinished_vlm")
         shutil.rmtree("smolvlm")
-    for lock in [*Path().glob("*/.locks"), *Path().glob("*/.training.lock")]:
+    for lock in [*Path().glob("*/.locks"), *Path().glob("*/.*.lock")]:
         shutil.rmtree(lock) if lock.is_dir() else lock.unlink()
     record.write_text(json.dumps(expected) + "\n")
