@@ -14,10 +14,10 @@ from pathlib import Path
 from intervals import accuracy_with_interval
 
 from isvqa_hf import Example, IsvqaPredictor
-from isvqa_hf.data.annotations import read_examples
 from isvqa_hf.data.predictions import read_predictions
+from isvqa_hf.data.sources import read_examples
 from isvqa_hf.metrics import AnswerPriors, score
-from isvqa_hf.metrics.summary import Summary
+from isvqa_hf.metrics.scoring import Summary
 from isvqa_hf.utils.model_folder import CARD_FILE
 
 SCRIPT = Path(__file__).parent.parent / "recipes" / "finetune.py"

@@ -14,7 +14,7 @@ from torch import Tensor
 from isvqa_hf import IsvqaForQuestionAnswering, RegionSet
 from isvqa_hf.modeling.backbones.blip.extractor import BlipPatchExtractor
 from isvqa_hf.modeling.heads import answer_loss
-from isvqa_hf.processing.collator import pad_sets
+from isvqa_hf.processing.batching import pad_sets
 from isvqa_hf.utils import hardware
 
 PHOTOS, QUESTIONS, TOKENS, EPOCHS, RANK = 4, 4, 12, 3, 16

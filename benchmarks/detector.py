@@ -20,9 +20,9 @@ from transformers import AutoImageProcessor
 from isvqa_hf.data.photos import open_photo
 from isvqa_hf.metrics.intervals import SetResampler
 from isvqa_hf.utils.files import read_json
-from isvqa_hf.vision.boxes import pairwise_iou
 from isvqa_hf.vision.extractors import DetectorExtractor
 from isvqa_hf.vision.extractors.detector import DEFAULT_DETECTOR
+from isvqa_hf.vision.regions import pairwise_iou
 
 MIN_IOU = 0.5
 CONFIDENCES = (0.7, 0.9, 0.95)

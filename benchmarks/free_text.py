@@ -10,10 +10,10 @@ import time
 from pathlib import Path
 
 from isvqa_hf import AnswerPriors, ChatPredictor
-from isvqa_hf.analysis.evidence import Questionnaire
+from isvqa_hf.auditing.evidence import Questionnaire
 from isvqa_hf.cli import main as isvqa
-from isvqa_hf.data.annotations import read_examples
-from isvqa_hf.modeling.backbones.smolvlm.settings import DEFAULT_WEIGHTS
+from isvqa_hf.data.sources import read_examples
+from isvqa_hf.modeling.backbones.smolvlm.weights import DEFAULT_WEIGHTS
 from isvqa_hf.text import answer_key
 from isvqa_hf.utils.files import read_json, write_json
 

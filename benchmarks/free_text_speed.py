@@ -16,8 +16,8 @@ from contest import Contest
 from PIL import Image
 
 from isvqa_hf import Example
-from isvqa_hf.data.prompts import Prompting, user_message
 from isvqa_hf.data.tables.writer import write_table
+from isvqa_hf.inference.prompts import Prompting, user_message
 from isvqa_hf.training.free_text_job import FreeTextJob
 from isvqa_hf.training.parsing import as_flags, parse_arguments
 

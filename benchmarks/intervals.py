@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from isvqa_hf.analysis.evidence import Questionnaire
+from isvqa_hf.auditing.evidence import Questionnaire
 from isvqa_hf.records import Example
 
 

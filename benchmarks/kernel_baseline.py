@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from intervals import accuracy_with_interval
 
-from isvqa_hf.data.annotations import read_examples
 from isvqa_hf.data.checks import photo_places
+from isvqa_hf.data.sources import read_examples
 from isvqa_hf.metrics.intervals import numbered
 from isvqa_hf.modeling.backbones.blip.extractor import BlipPatchExtractor
 from isvqa_hf.text import answer_key, words_of

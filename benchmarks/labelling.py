@@ -17,13 +17,13 @@ from statistics import fmean
 import numpy as np
 
 from isvqa_hf import Example, IsvqaPredictor, finetune
-from isvqa_hf.analysis import drawing
-from isvqa_hf.analysis.evidence import Questionnaire
-from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.auditing import drawing
+from isvqa_hf.auditing.evidence import Questionnaire
 from isvqa_hf.data.predictions import Prediction
+from isvqa_hf.data.sources import read_examples
 from isvqa_hf.data.tables.writer import write_json_lines
-from isvqa_hf.metrics.question_types import shown_types
-from isvqa_hf.modeling.backbones.blip.settings import DEFAULT_WEIGHTS
+from isvqa_hf.metrics.wording import shown_types
+from isvqa_hf.modeling.backbones.blip.weights import DEFAULT_WEIGHTS
 from isvqa_hf.utils.files import read_json, write_json
 
 _KEPT_FOR_TEST = 0.2

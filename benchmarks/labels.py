@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from isvqa_hf import Example, IsvqaPredictor, finetune
-from isvqa_hf.analysis import drawing
-from isvqa_hf.analysis.evidence import Questionnaire
-from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.auditing import drawing
+from isvqa_hf.auditing.evidence import Questionnaire
+from isvqa_hf.data.sources import read_examples
 from isvqa_hf.data.tables.writer import write_json_lines
 from isvqa_hf.metrics import AnswerPriors
 from isvqa_hf.metrics.intervals import Estimate

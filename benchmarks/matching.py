@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from isvqa_hf import IsvqaPredictor
-from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.data.sources import read_examples
 from isvqa_hf.metrics.intervals import SetResampler
 
 

@@ -13,8 +13,8 @@ from statistics import fmean, stdev
 from study_data import isvqa
 
 from isvqa_hf import Example, IsvqaPredictor
-from isvqa_hf.data.annotations import read_examples
-from isvqa_hf.inference.probing import Probe
+from isvqa_hf.auditing.running import Probe
+from isvqa_hf.data.sources import read_examples
 from isvqa_hf.metrics import AnswerPriors, credits, score
 
 PUBLISHED = {"yes/no": 67.90, "number": 30.48, "other": 26.49, 'LP "how many"': 49.80}

@@ -13,11 +13,11 @@ from torch.utils.data import BatchSampler
 from tqdm.auto import tqdm
 
 from isvqa_hf import IsvqaPredictor, RegionStore
-from isvqa_hf.analysis.evidence import Questionnaire
-from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.auditing.evidence import Questionnaire
 from isvqa_hf.data.dataset import to_dataset
+from isvqa_hf.data.sources import read_examples
 from isvqa_hf.inference.predictor import BATCH_SIZE
-from isvqa_hf.processing.sampler import set_order
+from isvqa_hf.processing.batching import set_order
 
 
 def main() -> None:

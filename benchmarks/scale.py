@@ -67,7 +67,7 @@ def write_features(path: Path, count: int) -> None:
 
 
 def read(files: list[Path]) -> float:
-    from isvqa_hf.data.annotations import read_examples
+    from isvqa_hf.data.sources import read_examples
 
     start = time.process_time()
     read_examples(files)

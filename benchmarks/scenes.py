@@ -11,10 +11,10 @@ from pathlib import Path
 from intervals import accuracy_with_interval
 
 from isvqa_hf import AnswerPriors, Example, IsvqaPredictor
-from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.api.demo import needing_two_views, run_demo
+from isvqa_hf.auditing.running import Probe
+from isvqa_hf.data.sources import read_examples
 from isvqa_hf.data.splits import swap_image_sets
-from isvqa_hf.inference.probing import Probe
-from isvqa_hf.training.demo import needing_two_views, run_demo
 
 
 def first_view_only(example: Example) -> Example:

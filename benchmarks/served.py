@@ -17,14 +17,14 @@ from pathlib import Path
 from PIL import Image
 
 from isvqa_hf import ChatPredictor, EndpointPredictor, FunctionPredictor
-from isvqa_hf.analysis.evidence import Questionnaire
-from isvqa_hf.analysis.findings import analyze
-from isvqa_hf.analysis.gallery import report_cards
-from isvqa_hf.analysis.pages import write_report
-from isvqa_hf.data.annotations import read_examples
-from isvqa_hf.inference.endpoint import jpeg_to_send
-from isvqa_hf.inference.probing import Probe
-from isvqa_hf.modeling.backbones.smolvlm.settings import DEFAULT_WEIGHTS
+from isvqa_hf.auditing.endpoint import jpeg_to_send
+from isvqa_hf.auditing.evidence import Questionnaire
+from isvqa_hf.auditing.findings import analyze
+from isvqa_hf.auditing.gallery import report_cards
+from isvqa_hf.auditing.pages import write_report
+from isvqa_hf.auditing.running import Probe
+from isvqa_hf.data.sources import read_examples
+from isvqa_hf.modeling.backbones.smolvlm.weights import DEFAULT_WEIGHTS
 
 _HOST = "127.0.0.1"
 

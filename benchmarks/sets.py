@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 
 from isvqa_hf import Example, IsvqaPredictor
-from isvqa_hf.analysis.evidence import Questionnaire
-from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.auditing.evidence import Questionnaire
 from isvqa_hf.data.checks import photo_places
+from isvqa_hf.data.sources import read_examples
 from isvqa_hf.metrics.intervals import SetResampler
 from isvqa_hf.utils.files import read_json
 from isvqa_hf.vision.extractors import DetectorExtractor
-from isvqa_hf.vision.object_names import LabelMatcher
+from isvqa_hf.vision.naming import LabelMatcher
 from isvqa_hf.vision.store import RegionStore
 
 CONFIDENCES, AREAS = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95), (0, 0.003, 0.006, 0.01)

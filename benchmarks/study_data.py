@@ -10,10 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from isvqa_hf import cli
-from isvqa_hf.data.annotations import read_examples
-from isvqa_hf.data.changing_priors import with_changed_priors
-from isvqa_hf.data.scenes import SceneSettings, write_scenes
-from isvqa_hf.data.scenes.world import Ring
+from isvqa_hf.data.scenes import Ring, SceneSettings, write_scenes
+from isvqa_hf.data.sources import read_examples
+from isvqa_hf.data.splits import with_changed_priors
 from isvqa_hf.data.tables.writer import write_json_lines
 from isvqa_hf.utils.files import write_json
 

@@ -13,10 +13,10 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from isvqa_hf import cli
-from isvqa_hf.analysis.evidence import Questionnaire
-from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.auditing.evidence import Questionnaire
 from isvqa_hf.data.photos import open_photo
 from isvqa_hf.data.predictions import read_predictions
+from isvqa_hf.data.sources import read_examples
 from isvqa_hf.text import asks_for_count
 
 VIEW_WIDTH = 3 / 7  # Neighbours then share a third of a view.

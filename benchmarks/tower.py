@@ -16,11 +16,10 @@ from PIL import Image
 from torch import Tensor, nn
 
 from isvqa_hf import IsvqaPredictor, RegionSet, RegionStore
-from isvqa_hf.analysis.evidence import Questionnaire
-from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.auditing.evidence import Questionnaire
 from isvqa_hf.data.checks import photo_places
-from isvqa_hf.data.image_sets import keys_at_hand
-from isvqa_hf.data.seen_photos import photo_marks
+from isvqa_hf.data.image_sets import keys_at_hand, photo_marks
+from isvqa_hf.data.sources import read_examples
 from isvqa_hf.modeling.backbones.blip.extractor import BlipPatchExtractor, run_layer
 from isvqa_hf.modeling.loading.int8 import in_int8
 

@@ -11,8 +11,9 @@ import isvqa_hf
 PACKAGE = ROOT / "isvqa_hf"
 SOURCES = {str(path.relative_to(PACKAGE)): path for path in sorted(PACKAGE.rglob("*.py"))}
 # A room imports only rooms before it.
-ROOMS = """errors limits text choices records utils metrics data vision analysis hub modeling
-processing inference training studies serving auto __init__ cli __main__""".split()
+ROOMS = """errors limits text choices records utils metrics data checklist vision hub modeling
+processing inference auditing training chat api studies serving
+auto __init__ cli __main__""".split()
 
 
 def imported_rooms(source):
@@ -58,7 +59,7 @@ def test_only_its_own_files_name_a_family(words, home):
     naming = [name for name, path in SOURCES.items() if re.search(words, code_of(path), re.I)]
     assert naming
     # These name the chat models that are known to be exact, and the default one.
-    homes = f"modeling/backbones/{home}", "modeling/chat/shared.py", "training/free_text_job.py"
+    homes = f"modeling/backbones/{home}", "chat/model.py", "training/free_text_job.py"
     assert [name for name in naming if not name.startswith(homes)] == []
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from isvqa_hf import AnswerPriors, Example, IsvqaError, IsvqaPredictor, audit
 from isvqa_hf.choices import LETTERS, chosen_option
-from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.data.sources import read_examples
 from isvqa_hf.data.tables.writer import write_json_lines
 from isvqa_hf.metrics import score
 

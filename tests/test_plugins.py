@@ -11,7 +11,7 @@ import pytest
 from conftest import ROOT
 
 from isvqa_hf import IsvqaError, flag, register_loss
-from isvqa_hf.modeling.losses.rubi import Rubi
+from isvqa_hf.modeling.losses.ensembles import Rubi
 
 EXAMPLE = ROOT / "examples" / "plugin"
 QUESTION = "what color is the left wall?"

@@ -4,7 +4,7 @@ import torch
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from isvqa_hf.processing.chat.processor import processor_class
+from isvqa_hf.chat.processor import processor_class
 
 _TEXT = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
 _TEXT |= {"num_hidden_layers": 2, "num_key_value_heads": 2, "initializer_range": 0.2}

@@ -27,7 +27,7 @@ from isvqa_hf.cli import (
     train,
 )
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.utils.flag_parser import FlagParser
+from isvqa_hf.utils.flags import FlagParser
 from isvqa_hf.utils.threads import limit_spinning
 
 _COMMANDS = {

@@ -3,11 +3,11 @@
 import argparse
 from dataclasses import asdict
 
-from isvqa_hf.cli import data_options, options
+from isvqa_hf.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("train_file", nargs="+", metavar="FILE", help=data_options.DATA_HELP)
+    parser.add_argument("train_file", nargs="+", metavar="FILE", help=options.DATA_HELP)
     for split in ("validation", "test"):
         parser.add_argument(
             f"--{split}_file",
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             metavar="FILE",
             help=f"The {split} data, to check as well (default: none).",
         )
-    data_options.add_reading(parser)
+    options.add_reading(parser)
     options.add_photo_source(parser)
     parser.add_argument(
         "--max_answers",
@@ -40,14 +40,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from isvqa_hf.data.answers import MAX_ANSWERS, choose_answers
-    from isvqa_hf.data.overview import Overview
-    from isvqa_hf.data.validation import check_data
+    from isvqa_hf.data.validation import Overview, check_data
     from isvqa_hf.metrics import AnswerPriors
     from isvqa_hf.vision.keys import key_finder
 
     files = {split: getattr(args, f"{split}_file") for split in ("train", "validation", "test")}
     data = check_data(
-        files, data_options.reading(args), key_finder(args.region_store, not args.no_photos)
+        files, options.reading(args), key_finder(args.region_store, not args.no_photos)
     )
     splits = {"train": data.splits.get("train", [])} | data.splits
     priors = AnswerPriors.from_examples(splits["train"])

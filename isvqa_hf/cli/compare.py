@@ -4,7 +4,7 @@ import argparse
 from itertools import islice
 from pathlib import Path
 
-from isvqa_hf.cli import data_options, models, options, systems
+from isvqa_hf.cli import models, options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,21 +17,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="An .html page to write, with the two side by side (default: none).",
     )
-    systems.add_arguments(parser)
+    models.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from isvqa_hf.analysis.comparison import compare
-    from isvqa_hf.analysis.evidence import Questionnaire
-    from isvqa_hf.analysis.gallery import comparison_cards
-    from isvqa_hf.analysis.pages import as_json, check_page, write_comparison
-    from isvqa_hf.analysis.shares import TYPES_SHOWN
+    from isvqa_hf.auditing.comparison import compare
+    from isvqa_hf.auditing.evidence import TYPES_SHOWN, Questionnaire
+    from isvqa_hf.auditing.gallery import comparison_cards
+    from isvqa_hf.auditing.pages import as_json, check_page, write_comparison
     from isvqa_hf.metrics import AnswerPriors
 
     if args.output:
         check_page(args.output)
-    examples, training = data_options.read_splits(args)
-    first, second = (systems.gather(name, examples, args) for name in (args.a, args.b))
+    examples, training = options.read_splits(args)
+    first, second = (models.gather(name, examples, args) for name in (args.a, args.b))
     # Both are measured against the same priors, or their LP scores would not compare.
     priors = AnswerPriors.from_examples(training) if training else first.priors or second.priors
     asked = Questionnaire(examples, priors, args.accuracy_rule)

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from isvqa_hf.training.demo import run_demo
+    from isvqa_hf.api.demo import run_demo
 
     options.hide_library_progress()
     folder = args.output_dir or _unused_folder()

@@ -82,7 +82,7 @@ def _extract(args: argparse.Namespace) -> tuple[Path, int, int]:
 
     places = photo_places(regions.image_sets(args, whole_folders=False))
 
-    from isvqa_hf.training.backbone_choice import default_extractor
+    from isvqa_hf.training.assembly import default_extractor
     from isvqa_hf.vision.store import RegionStore
 
     is_grid = args.image_encoder or args.grid_cells

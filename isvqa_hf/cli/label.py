@@ -4,12 +4,12 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from isvqa_hf.cli import data_options, listening, models, options
+from isvqa_hf.cli import listening, models, options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_model(parser)
-    data_options.add_checklist(parser)
+    options.add_checklist(parser)
     parser.add_argument(
         "--output",
         required=True,
@@ -24,13 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="The share of the sets that is kept for a test (default: 0.2).",
     )
     parser.add_argument("--seed", type=int, default=0, help="The seed of the order (default: 0).")
-    data_options.add_encoding(parser)
+    options.add_encoding(parser)
     listening.add_arguments(parser, port=7861)
 
 
 def run(args: argparse.Namespace) -> None:
-    from isvqa_hf.data.checklist import Checklist
-    from isvqa_hf.data.label_files import LabelFiles
+    from isvqa_hf.checklist.label_files import LabelFiles
+    from isvqa_hf.checklist.questions import Checklist
     from isvqa_hf.data.photos import photo_keys
     from isvqa_hf.data.reading import Reading
 
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
 
         predictor = models.load_predictor(args, args.model, args.max_error)
         order = labelling_order(checklist, keys, files, args.test_fraction, args.seed)
-        sure_from = data_options.doubt_threshold(args, predictor)
+        sure_from = options.doubt_threshold(args, predictor)
         return create_label_app(Labelling(checklist, files, order, predictor, sure_from), address)
 
     listening.listen(args, create_app)

@@ -133,7 +133,7 @@ def load_predictor(
     args: argparse.Namespace, model: str, max_error: float | None = None, is_only_one: bool = True
 ) -> "Predictor":
     """Of several systems, those that are folders or functions run here even with `--endpoint`."""
-    from isvqa_hf.data.prompts import prompting_changes
+    from isvqa_hf.inference.prompts import prompting_changes
 
     prompting, function = prompting_changes(args), _FUNCTION.fullmatch(model)
     given = {name: v for name in _ENDPOINT_FLAGS if (v := getattr(args, name)) is not None}
@@ -152,7 +152,7 @@ def load_predictor(
     if is_served:
         return _served_model(args.endpoint, model, prompting, given)
 
-    from isvqa_hf.inference.function import FunctionPredictor
+    from isvqa_hf.inference.writers import FunctionPredictor
     from isvqa_hf.utils.plugins import load_plugin_file
 
     assert function
@@ -164,7 +164,7 @@ def load_predictor(
 def _served_model(
     url: str, model: str, prompting: dict[str, Any], given: dict[str, Any]
 ) -> "Predictor":
-    from isvqa_hf.inference.endpoint import EndpointPredictor
+    from isvqa_hf.auditing.endpoint import EndpointPredictor
     from isvqa_hf.utils.files import parse_json
 
     if "request_options" in given:
@@ -184,13 +184,13 @@ def _local_model(
     if layout.published_model_type(model, **hub_options) in (layout.MODEL_TYPE, None):
         layout.find_model_folder(model, **hub_options)
 
-    from isvqa_hf.inference import opening
+    from isvqa_hf.api import loading
     from isvqa_hf.utils import hardware
 
     options.hide_library_progress()
     hardware.set_cpu_threads(None)
     device = "cpu" if args.use_cpu else None
-    predictor: Any = opening.load_predictor(
+    predictor: Any = loading.load_predictor(
         model, device, args.precision, max_error, args.prior_correction, prompting, **hub_options
     )
     if args.region_budget:
@@ -198,3 +198,54 @@ def _local_model(
             raise IsvqaError(f"{model} takes its images whole. Leave out --region_budget.")
         predictor.processor.region_budget = args.region_budget
     return predictor
+
+
+if TYPE_CHECKING:
+    from isvqa_hf.auditing.evidence import Evidence
+    from isvqa_hf.records import Example
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_data(parser)
+    options.add_prediction_columns(parser)
+    parser.add_argument(
+        "--train_file",
+        nargs="+",
+        metavar="FILE",
+        help="The training data, for LP and guessing (default: what the model folder keeps of it).",
+    )
+    options.add_accuracy_rule(parser)
+    options.add_region_store(parser)
+    add_running(parser)
+    options.add_json(parser)
+
+
+def gather(
+    name: str, examples: "list[Example]", args: argparse.Namespace, fully: bool = False
+) -> "Evidence":
+    if options.is_predictions_file(name):
+        from isvqa_hf.auditing.evidence import Evidence
+
+        return Evidence(short_name(name), *options.read_predictions(args, name, examples))
+
+    predictor = load_predictor(args, name, is_only_one=fully)
+
+    from isvqa_hf.auditing.running import Probe
+
+    probe = Probe(predictor, args.region_store)
+    if fully:
+        return probe.fully(short_name(name), examples, args.probe_questions)
+    return probe.plainly(short_name(name), examples)
+
+
+def gather_probes(file: str, examples: "list[Example]", args: argparse.Namespace) -> "Evidence":
+    """From the answers to the table of `isvqa probes`, which is planned again here."""
+    from isvqa_hf.auditing import probes
+    from isvqa_hf.auditing.evidence import Evidence
+
+    plan = probes.exported_probes(examples, args.probe_questions)
+    answers, confidences = options.read_predictions(args, file, probes.questions_of(plan))
+    count = len(examples)
+    evidence = Evidence(short_name(file), answers[:count], confidences and confidences[:count])
+    probes.add_to(evidence, probes.answered(plan, answers))
+    return evidence

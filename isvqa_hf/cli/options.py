@@ -1,10 +1,12 @@
-"""What several commands share."""
+"""What several commands share: flags for data, prediction files and output."""
 
 import argparse
 import json
-from typing import Any
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from isvqa_hf.utils.flag_parser import LoadPlugin
+from isvqa_hf.utils.flags import LoadPlugin
 
 
 def add_accuracy_rule(parser: argparse.ArgumentParser) -> None:
@@ -93,3 +95,140 @@ def hide_library_progress() -> None:
     from transformers.utils import logging
 
     logging.set_tqdm_hook(lambda factory, args, kwargs: factory(*args, **kwargs | {"delay": 2}))
+
+
+if TYPE_CHECKING:
+    from isvqa_hf.data.reading import Reading
+    from isvqa_hf.records import Example
+
+DATA_HELP = "One or more tables, datasets or benchmark files. For VQA, give both of its files."
+# The arguments of `report` and `compare` that name either a model or its predictions.
+_SYSTEM_ARGUMENTS = ("model", "question_only", "a", "b")
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", nargs="+", required=True, metavar="FILE", help=DATA_HELP)
+    add_reading(parser)
+
+
+def add_checklist(parser: argparse.ArgumentParser, beside_data: bool = False) -> None:
+    source: Any = parser.add_mutually_exclusive_group(required=True) if beside_data else parser
+    if beside_data:
+        source.add_argument("--data", nargs="+", metavar="FILE", help=DATA_HELP)
+    source.add_argument(
+        "--photos",
+        type=Path,
+        required=not beside_data,
+        metavar="FOLDER",
+        help="A folder in which each subfolder, and each single photo, is one set.",
+    )
+    parser.add_argument(
+        "--questions",
+        type=Path,
+        required=not beside_data,
+        metavar="FILE",
+        help="The questions to ask of every set in --photos, one a line"
+        + (" (default: none)." if beside_data else "."),
+    )
+    parser.add_argument(
+        "--doubtful_below",
+        type=share,
+        default=0.7,
+        metavar="CONFIDENCE",
+        help="Mark a checklist's answers below this confidence. With --max_error, its threshold "
+        "is used (default: 0.7).",
+    )
+
+
+def doubt_threshold(args: argparse.Namespace, predictor: Any) -> float:
+    """A checklist marks the answers that `--max_error` would leave out, and keeps them."""
+    own, predictor.threshold = predictor.threshold, 0.0
+    return args.doubtful_below if args.max_error is None else own
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--image_root",
+        help="The folder that photo paths start from (default: the data file's folder).",
+    )
+    parser.add_argument(
+        "--columns",
+        nargs="+",
+        metavar="OURS=YOURS",
+        help="Your table's names for our columns, as in question=Frage (default: the usual names).",
+    )
+    add_encoding(parser)
+
+
+def add_encoding(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--encoding", help="The text encoding of the data files, such as cp1252 (default: UTF-8)."
+    )
+
+
+def reading(args: argparse.Namespace, needs_photos: bool = True) -> "Reading":
+    from isvqa_hf.data.reading import Reading
+
+    return Reading(args.image_root, args.encoding, args.columns, needs_photos=needs_photos)
+
+
+def read_data(
+    args: argparse.Namespace, files: list[str], split: str | None = None, needs_photos: bool = True
+) -> "list[Example]":
+    from isvqa_hf.data.sources import read_good_rows
+
+    options = reading(args, needs_photos)
+    examples = read_good_rows(files, options, split)
+    options.problems.stop_on_errors()
+    return examples
+
+
+def read_splits(args: argparse.Namespace) -> "tuple[list[Example], list[Example]]":
+    """The questions, and the training questions if they were given."""
+    from isvqa_hf.data.checks import require_answers
+    from isvqa_hf.metrics.accuracy import resolve_rule
+
+    resolve_rule(args.accuracy_rule, 1)  # A misspelt one need not wait for the model.
+    systems = filter(None, (getattr(args, name, None) for name in _SYSTEM_ARGUMENTS))
+    needs_photos = not all(map(is_predictions_file, systems))
+    needs_photos |= bool(getattr(args, "probe_predictions", None))
+    examples = read_data(args, args.data, needs_photos=needs_photos)
+    training = (
+        read_data(args, args.train_file, "train", needs_photos=False) if args.train_file else []
+    )
+    for split in (examples, training):
+        require_answers(split)
+    return examples, training
+
+
+def is_predictions_file(name: str) -> bool:
+    from isvqa_hf.data.sources import names_a_file
+
+    return os.path.isfile(name) or names_a_file(Path(name))
+
+
+def add_prediction_columns(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--prediction_columns",
+        nargs="+",
+        metavar="OURS=YOURS",
+        help="The predictions file's names for our columns, as in answer=response "
+        "(default: the usual names).",
+    )
+
+
+def read_predictions(
+    args: argparse.Namespace, file: str | Path, examples: "list[Example]"
+) -> "tuple[list[str], list[float] | None]":
+    """The answer to each example, and their confidences if the file has them."""
+    from isvqa_hf.data.predictions import read_with_confidence
+    from isvqa_hf.data.sources import column_cells
+
+    options = reading(args)
+    return read_with_confidence(
+        Path(file),
+        examples,
+        args.prediction_columns,
+        data_names=options.renamed,
+        data_column=lambda name: column_cells(args.data, options, name),
+    )

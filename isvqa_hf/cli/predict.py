@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
-from isvqa_hf.cli import data_options, models, options
+from isvqa_hf.cli import models, options
 from isvqa_hf.errors import IsvqaError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_model(parser)
-    data_options.add_checklist(parser, beside_data=True)
-    data_options.add_reading(parser)
+    options.add_checklist(parser, beside_data=True)
+    options.add_reading(parser)
     parser.add_argument(
         "--output",
         type=Path,
@@ -50,11 +50,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from isvqa_hf.data import answered_table, predictions
-    from isvqa_hf.data.checklist import Checklist
+    from isvqa_hf.checklist.questions import Checklist
+    from isvqa_hf.data.predictions import answered_table, predictions
     from isvqa_hf.data.sources import open_tables
     from isvqa_hf.data.splits import swap_image_sets
-    from isvqa_hf.utils.distributed import share_out
+    from isvqa_hf.utils.hardware import share_out
 
     outputs = {n: path for n in ("output", "table", "submission") if (path := getattr(args, n))}
     if not outputs:
@@ -66,21 +66,21 @@ def run(args: argparse.Namespace) -> None:
     if bool(args.photos) != bool(args.questions):
         raise IsvqaError("--photos and --questions go together. Give both, or only --data.")
     checklist = args.photos and Checklist.read(
-        args.photos, args.questions, data_options.reading(args).encoding
+        args.photos, args.questions, options.reading(args).encoding
     )
-    examples = checklist.examples if checklist else data_options.read_data(args, args.data)
+    examples = checklist.examples if checklist else options.read_data(args, args.data)
     if args.table:
         answered_table.check_answered_table(
             args.table, len(checklist.sets if checklist else examples)
         )
     if args.table and not checklist:
-        tables = open_tables(args.data, data_options.reading(args))
+        tables = open_tables(args.data, options.reading(args))
         table = answered_table.table_to_answer(tables, examples)
     if args.submission:
         predictions.check_submission(args.submission, examples)
 
     predictor = models.load_predictor(args, args.model, args.max_error)
-    sure_from = data_options.doubt_threshold(args, predictor) if checklist and args.table else 0.0
+    sure_from = options.doubt_threshold(args, predictor) if checklist and args.table else 0.0
     how = args.region_store, args.per_device_eval_batch_size, args.zero_features
     found = share_out(
         swap_image_sets(examples) if args.swap_images else examples,

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from isvqa_hf.cli import data_options, options
+from isvqa_hf.cli import options
 from isvqa_hf.errors import IsvqaError
 
 if TYPE_CHECKING:
@@ -16,9 +16,9 @@ EXTRACTOR_FLAGS = ("image_encoder", "detector", "grid_cells", "image_size")
 
 def add_image_sets(parser: argparse.ArgumentParser) -> argparse._MutuallyExclusiveGroup:
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--data", nargs="+", metavar="FILE", help=data_options.DATA_HELP)
+    source.add_argument("--data", nargs="+", metavar="FILE", help=options.DATA_HELP)
     source.add_argument("--photos", nargs="+", metavar="PATH", help="Photos, or folders of photos.")
-    data_options.add_reading(parser)
+    options.add_reading(parser)
     return source
 
 
@@ -27,8 +27,8 @@ def image_sets(args: argparse.Namespace, whole_folders: bool) -> "list[Example]"
     from isvqa_hf.records import Example, check_image_set
 
     if args.data:
-        return data_options.read_data(args, args.data, "train" if whole_folders else None)
-    finder = data_options.reading(args).finder(Path())
+        return options.read_data(args, args.data, "train" if whole_folders else None)
+    finder = options.reading(args).finder(Path())
     sets = {name: tuple(finder.photos(name)) for name in args.photos}
     for name, images in sets.items() if whole_folders else ():
         check_image_set(images, name)

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from isvqa_hf.cli import data_options, models, options, systems
+from isvqa_hf.cli import models, options
 from isvqa_hf.errors import IsvqaError
 
 
@@ -31,36 +31,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="A model that sees no image, or its predictions, as a baseline (default: none).",
     )
     parser.add_argument("--output", required=True, type=Path, help="The .html file to write.")
-    systems.add_arguments(parser)
+    models.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from isvqa_hf.analysis.conclusions import conclusions_of
-    from isvqa_hf.analysis.evidence import Questionnaire
-    from isvqa_hf.analysis.findings import analyze
-    from isvqa_hf.analysis.gallery import report_cards
-    from isvqa_hf.analysis.pages import as_json, check_page, companions, write_report
-    from isvqa_hf.analysis.verdict import BASELINE_NAMES
-    from isvqa_hf.data.image_sets import keys_at_hand
-    from isvqa_hf.data.seen_photos import SeenPhotos, photo_marks
+    from isvqa_hf.auditing.conclusions import conclusions_of
+    from isvqa_hf.auditing.evidence import Questionnaire
+    from isvqa_hf.auditing.findings import analyze
+    from isvqa_hf.auditing.gallery import report_cards
+    from isvqa_hf.auditing.pages import as_json, check_page, companions, write_report
+    from isvqa_hf.auditing.verdict import BASELINE_NAMES
+    from isvqa_hf.data.image_sets import SeenPhotos, keys_at_hand, photo_marks
     from isvqa_hf.metrics import AnswerPriors
 
     if sum(map(bool, (args.model, args.predictions, args.probe_predictions))) != 1:
         raise IsvqaError("Name a model folder, or else give --predictions FILE.")
     check_page(args.output)
-    examples, training = data_options.read_splits(args)
+    examples, training = options.read_splits(args)
     given = {
-        kind: data_options.read_predictions(args, path, examples)[0]
+        kind: options.read_predictions(args, path, examples)[0]
         for kind in ("swapped", "zeroed")
         if (path := getattr(args, f"{kind}_predictions"))
     }
     blind = (
-        systems.gather(args.question_only, examples, args).answers if args.question_only else None
+        models.gather(args.question_only, examples, args).answers if args.question_only else None
     )
     if args.probe_predictions:
-        evidence = systems.gather_probes(args.probe_predictions, examples, args)
+        evidence = models.gather_probes(args.probe_predictions, examples, args)
     else:
-        evidence = systems.gather(args.model or args.predictions, examples, args, fully=True)
+        evidence = models.gather(args.model or args.predictions, examples, args, fully=True)
     vars(evidence).update(given)
     if training and evidence.seen is None:
         evidence.photo_keys = keys_at_hand(examples + training)

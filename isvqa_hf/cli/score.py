@@ -5,7 +5,7 @@ from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 
-from isvqa_hf.cli import data_options, options
+from isvqa_hf.cli import options
 
 _TYPES_SHOWN = 15
 
@@ -14,8 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--predictions", required=True, type=Path, help="A file of any system's answers."
     )
-    data_options.add_data(parser)
-    data_options.add_prediction_columns(parser)
+    options.add_data(parser)
+    options.add_prediction_columns(parser)
     parser.add_argument(
         "--train_file",
         nargs="+",
@@ -28,10 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from isvqa_hf.metrics import AnswerPriors, score
-    from isvqa_hf.metrics.summary import Summary
+    from isvqa_hf.metrics.scoring import Summary
 
-    examples, training = data_options.read_splits(args)
-    answers, _ = data_options.read_predictions(args, args.predictions, examples)
+    examples, training = options.read_splits(args)
+    answers, _ = options.read_predictions(args, args.predictions, examples)
     priors = AnswerPriors.from_examples(training) if training else None
     scores = score(answers, examples, priors, args.accuracy_rule)
     if args.json:

@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
-from isvqa_hf.cli import data_options, options
+from isvqa_hf.cli import options
 from isvqa_hf.errors import IsvqaError
 
 _PARTS = ("train", "validation", "test")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    data_options.add_data(parser)
+    options.add_data(parser)
     options.add_photo_source(parser)
     parser.add_argument(
         "--output_dir", required=True, type=Path, help="The folder for the three .jsonl tables."
@@ -53,14 +53,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from isvqa_hf.data.changing_priors import (
+    from isvqa_hf.data.image_sets import sets_by_content
+    from isvqa_hf.data.splits import (
         PRIOR_SHIFT,
         changing_priors_split,
+        hold_out,
         prior_distance,
         with_changed_priors,
     )
-    from isvqa_hf.data.image_sets import sets_by_content
-    from isvqa_hf.data.splits import hold_out
     from isvqa_hf.data.tables.writer import write_json_lines
     from isvqa_hf.data.validation import check_data
     from isvqa_hf.metrics import AnswerPriors, score
@@ -79,7 +79,7 @@ def run(args: argparse.Namespace) -> None:
     for path in paths.values():
         require_new_file(path, "--output_dir")
     find_keys = key_finder(args.region_store, not args.no_photos)
-    data = check_data({"train": args.data}, data_options.reading(args), find_keys)
+    data = check_data({"train": args.data}, options.reading(args), find_keys)
     data.problems.stop_on_errors()
 
     examples, share = data.splits["train"], args.validation_fraction

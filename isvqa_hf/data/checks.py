@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from isvqa_hf.data.problems import Problems
+from isvqa_hf.data.reading import Problems
 from isvqa_hf.records import Example
 
 

@@ -1,10 +1,12 @@
 """`Example`s as a `datasets.Dataset`, the form in which data travels to the trainer."""
 
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+from weakref import WeakKeyDictionary
 
 from datasets import Dataset, Features, List, Value
 
-from isvqa_hf.data.annotations import Source, read_examples
+from isvqa_hf.data.sources import Source, read_examples
 from isvqa_hf.records import Example
 from isvqa_hf.utils.files import PathLike
 
@@ -42,3 +44,23 @@ def load_annotations(
 ) -> Dataset:
     """`read_examples`, as a dataset with one column for each field of `Example`."""
     return to_dataset(read_examples(files, image_root, encoding=encoding, columns=columns))
+
+
+Data: TypeAlias = Dataset | Sequence[Example]
+
+# A dataset's rows never change: its methods return new datasets.
+_EXAMPLES: WeakKeyDictionary[Dataset, Sequence[Example]] = WeakKeyDictionary()
+
+
+def examples_of(data: Data) -> Sequence[Example]:
+    if not isinstance(data, Dataset):
+        return data
+    if data not in _EXAMPLES:
+        _EXAMPLES[data] = to_examples(data)
+    return _EXAMPLES[data]
+
+
+def holding(dataset: Dataset, examples: Sequence[Example]) -> Dataset:
+    """Note that `dataset` was made from `examples`."""
+    _EXAMPLES[dataset] = examples
+    return dataset

@@ -1,14 +1,62 @@
-"""Telling image sets apart by what their photos hold, whatever their paths and order."""
+"""Telling photos and image sets apart by what they hold, and which of them a model has seen."""
 
+import hashlib
+import re
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
 from tqdm.auto import tqdm
 
 from isvqa_hf.data.checks import photo_places
+from isvqa_hf.data.photo_paths import PHOTO_SUFFIXES
 from isvqa_hf.data.photos import is_blank, keys_by_content
-from isvqa_hf.data.problems import Problems
+from isvqa_hf.data.reading import Problems
 from isvqa_hf.records import Example
+from isvqa_hf.utils.files import read_json, write_json
+from isvqa_hf.utils.model_folder import SEEN_FILE
+
+
+def name_key(name: str) -> str:
+    """One spelling for a photo's name in a data file and in a file of features.
+
+    COCO's ids are unique, and some files have the id where others have the whole name.
+    """
+    name = name.strip().replace("\\", "/")
+    stem = name.rpartition(".")[0] if name.lower().endswith(PHOTO_SUFFIXES) else name
+    if coco := re.search(r"(?:^|/)COCO_[a-z]+\d{4}_(\d{12})$", stem):
+        return str(int(coco[1]))
+    return re.sub(r"(?<![^/])\d{12}$", lambda digits: str(int(digits[0])), stem)
+
+
+def keys_by_name(
+    places: Mapping[str, str], store: Container[str], problems: Problems
+) -> dict[str, str]:
+    """For each path, the longest ending of it that names a photo in `store`."""
+    keys: dict[str, str] = {}
+    owners: dict[str, str] = {}
+    for path, place in places.items():
+        parts = name_key(path).split("/")
+        endings = ("/".join(parts[start:]) for start in range(len(parts)))
+        key = next(filter(store.__contains__, endings), None)
+        if key is None:
+            problems.error(
+                "missing features",
+                place,
+                f"the region store has no features for {path}. Import them with `isvqa extract`.",
+            )
+        elif name_key(owner := owners.setdefault(key, path)) != name_key(path):
+            problems.error(
+                "missing features",
+                place,
+                f"{path} and {owner} would both get the features named {key!r}. Import them "
+                "from a folder whose subfolders tell them apart.",
+            )
+        else:
+            keys[path] = key
+    return keys
 
 
 def keys_at_hand(examples: Sequence[Example]) -> dict[str, str]:
@@ -39,3 +87,36 @@ def without_blanks(examples: Sequence[Example], keys: Mapping[str, str]) -> dict
     progress = tqdm(recurring.items(), desc="Looking for blank views", unit="photo", delay=1)
     blank = {key for key, path in progress if is_blank(path)}
     return {path: key for path, key in keys.items() if key not in blank}
+
+
+@dataclass(frozen=True)
+class SeenPhotos:
+    training: frozenset[str]
+    validation: frozenset[str] = frozenset()
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        if not (folder / SEEN_FILE).is_file():
+            return None
+        content = read_json(folder / SEEN_FILE)
+        return cls(frozenset(content["training"]), frozenset(content["validation"]))
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / SEEN_FILE, {name: sorted(marks) for name, marks in vars(self).items()})
+
+    def after(self, earlier: "SeenPhotos | None") -> "SeenPhotos":
+        """A model that was trained on has also seen what the model before it saw."""
+        if earlier is None:
+            return self
+        return SeenPhotos(self.training | earlier.training, self.validation | earlier.validation)
+
+
+def photo_marks(examples: Iterable[Example], keys: Mapping[str, str]) -> frozenset[str]:
+    """`keys` goes by path. A key may itself be a path or a name, so it is hashed."""
+    found = {keys[p] for example in examples for p in example.images if p and p in keys}
+    return frozenset(hashlib.sha256(key.encode(errors="replace")).hexdigest()[:14] for key in found)
+
+
+def is_coco(path: str) -> bool:
+    """By its name: COCO's of 2014 carry the data set's, and those of 2017 are twelve digits."""
+    return bool(re.search(r"COCO_[a-z]+\d{4}_\d{12}|(^|[/\\])0{6}\d{6}\.jpe?g$", path))

@@ -8,7 +8,7 @@ from pathlib import Path
 from huggingface_hub import EvalResult, ModelCardData
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from isvqa_hf.metrics.summary import Summary
+from isvqa_hf.metrics.scoring import Summary
 from isvqa_hf.utils import model_folder as layout
 from isvqa_hf.utils.files import atomic_write, read_json
 

@@ -11,7 +11,7 @@ from huggingface_hub.utils import validate_repo_id
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.hub.card import OWN_NAME
-from isvqa_hf.metrics.publishing import publishable
+from isvqa_hf.metrics.priors import publishable
 from isvqa_hf.utils import model_folder as layout
 from isvqa_hf.utils.checksums import WEIGHTS_SUFFIX
 from isvqa_hf.utils.files import read_json

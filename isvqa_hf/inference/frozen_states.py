@@ -12,8 +12,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
-from isvqa_hf.processing.collator import SetCollator
-from isvqa_hf.processing.sampler import Columns, batches_in_set_order
+from isvqa_hf.processing.batching import Columns, SetCollator, batches_in_set_order
 from isvqa_hf.utils import hardware
 
 STATES_FILE = "frozen_states.sqlite"

@@ -13,13 +13,19 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
+from isvqa_hf.data.dataset import Data, examples_of
 from isvqa_hf.data.photos import fingerprint, photo_set
 from isvqa_hf.data.predictions import Prediction, exported_id
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.inference.correction import PriorCorrection
-from isvqa_hf.inference.decoding import attended_regions, best_answers, best_confidences
+from isvqa_hf.inference.decoding import (
+    Grounds,
+    PriorCorrection,
+    attended_regions,
+    best_answers,
+    best_confidences,
+    grounds_of,
+)
 from isvqa_hf.inference.frozen_states import frozen_states
-from isvqa_hf.inference.grounds import Grounds, grounds_of
 from isvqa_hf.inference.kv_cache import CACHE_BYTES, SetCache
 from isvqa_hf.inference.protocol import Answer, Explanation, Photos, TrainingRecord
 from isvqa_hf.inference.untuned import load_untuned
@@ -29,9 +35,8 @@ from isvqa_hf.modeling.combinations import require_text_scoring
 from isvqa_hf.modeling.inputs import EncodedSets
 from isvqa_hf.modeling.loading.int8 import in_int8
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering, Reading
-from isvqa_hf.processing.examples import Data, examples_of
+from isvqa_hf.processing.batching import batches_in_set_order
 from isvqa_hf.processing.processor import IsvqaProcessor
-from isvqa_hf.processing.sampler import batches_in_set_order
 from isvqa_hf.records import AttendedRegion, Example, check_options
 from isvqa_hf.utils import hardware
 from isvqa_hf.utils import model_folder as layout

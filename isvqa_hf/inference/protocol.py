@@ -7,13 +7,13 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias, TypedDi
 
 import torch
 
-from isvqa_hf.data.known_questions import read_known_questions
+from isvqa_hf.checklist.questions import read_known_questions
+from isvqa_hf.data.dataset import Data
+from isvqa_hf.data.image_sets import SeenPhotos
 from isvqa_hf.data.photos import Photo
 from isvqa_hf.data.predictions import Prediction
-from isvqa_hf.data.seen_photos import SeenPhotos
 from isvqa_hf.metrics import AnswerPriors
 from isvqa_hf.metrics.calibration import Calibration
-from isvqa_hf.processing.examples import Data
 from isvqa_hf.records import AttendedRegion
 from isvqa_hf.utils.files import PathLike, read_json
 from isvqa_hf.utils.model_folder import RESULTS_FILE

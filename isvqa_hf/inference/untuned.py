@@ -5,7 +5,7 @@ import logging
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.limits import MAX_QUESTION_CHARACTERS
 from isvqa_hf.modeling.config import WRITTEN_ANSWER
-from isvqa_hf.modeling.loading.reading import family_of
+from isvqa_hf.modeling.loading.warm_start import family_of
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
 from isvqa_hf.processing.processor import IsvqaProcessor
 from isvqa_hf.utils.logs import only_from

@@ -1,19 +1,20 @@
 """What all systems that reply in text share: local chat models, servers and functions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
+from typing import Any, ClassVar, NamedTuple
 
 import torch
+from tqdm.auto import tqdm
 
 from isvqa_hf.choices import chosen_option
-from isvqa_hf.data.blanks import with_blank_photos
-from isvqa_hf.data.photos import Photo, photo_set
+from isvqa_hf.data.dataset import Data, examples_of
+from isvqa_hf.data.photos import Photo, photo_set, with_blank_photos
 from isvqa_hf.data.predictions import Prediction, exported_id
-from isvqa_hf.data.prompts import Prompting
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.inference.prompts import Prompting
 from isvqa_hf.inference.protocol import Answer, Explanation, Photos, TrainingRecord
-from isvqa_hf.processing.examples import Data, examples_of
 from isvqa_hf.records import AttendedRegion, Example, check_options, check_question
 from isvqa_hf.utils.files import PathLike
 
@@ -102,3 +103,36 @@ class Writer(ABC):
 
     def _is_sure(self, answer: Answer) -> bool:
         return not self.threshold or answer["score"] >= self.threshold
+
+
+class FunctionPredictor(Writer):
+    """
+    Args:
+        function: Takes the question's text and a list of PIL images, with None for a missing
+            camera. Returns the answer, or the answer and a confidence from 0 to 1.
+        prompting: Changes to how it is asked. By default it gets no instruction.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], prompting: Mapping[str, Any] | None = None
+    ) -> None:
+        self.function = function
+        self.prompting = Prompting(**{"instruction": "", **(prompting or {})})
+
+    def answer_all(
+        self, examples: Sequence[Example], region_store: PathLike | None, batch_size: int | None
+    ) -> list[list[Answer]]:
+        progress = tqdm(examples, desc="Answering", unit="question", delay=1)
+        return [self.answer_one(Asked.of(example)) for example in progress]
+
+    def answer_one(self, asked: Asked) -> list[Answer]:
+        photos = [None if photo is None else self.prompting.shown(photo) for photo in asked.photos]
+        match reply := self.function(self.prompting.wording(asked.question, asked.options), photos):
+            case str():
+                return [Answer(answer=asked.answer_in(reply), score=None)]
+            case (str(text), Real() as score) if 0 <= float(score) <= 1:
+                return [Answer(answer=asked.answer_in(text), score=float(score))]
+        raise IsvqaError(
+            f"{asked.place}: the function returned {reply!r:.60}. Return text, or text and a "
+            "confidence from 0 to 1."
+        )

@@ -4,8 +4,7 @@ from pathlib import Path
 
 from isvqa_hf.metrics.accuracy import ACCURACY_RULES, answer_credit, credits, rule_for, vqa_accuracy
 from isvqa_hf.metrics.language_prior import LanguagePriorScore, lp_score
-from isvqa_hf.metrics.priors import AnswerPriors
-from isvqa_hf.metrics.publishing import publishable
+from isvqa_hf.metrics.priors import AnswerPriors, publishable
 from isvqa_hf.metrics.scoring import Scores, score
 
 __all__ = [

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 from tqdm.auto import tqdm
 
-from isvqa_hf.metrics.accuracy import credit_for, rule_for
+from isvqa_hf.metrics.accuracy import credit_for, given_answers, merge_spellings, rule_for
 from isvqa_hf.metrics.intervals import numbered
-from isvqa_hf.metrics.question_types import FEWEST_SETS, set_names
-from isvqa_hf.metrics.spellings import given_answers, merge_spellings
+from isvqa_hf.metrics.wording import FEWEST_SETS, set_names
 from isvqa_hf.records import Example
 from isvqa_hf.text import answer_key, words_of
 

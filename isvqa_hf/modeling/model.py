@@ -24,12 +24,14 @@ from isvqa_hf.modeling.counting.settings import CountingSettings, has_counting_m
 from isvqa_hf.modeling.heads import answer_loss
 from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
 from isvqa_hf.modeling.layers import OwnStart, ZeroEmbedding, ZeroLinear
-from isvqa_hf.modeling.loading import lora
-from isvqa_hf.modeling.loading.adapted_model import AdaptedModel
-from isvqa_hf.modeling.loading.reading import read_weights
-from isvqa_hf.modeling.loading.tensor_names import renamed
-from isvqa_hf.modeling.loading.warm_start import LoadingReport, adapt_config, load_weights
-from isvqa_hf.modeling.loading.weights import PretrainedWeights
+from isvqa_hf.modeling.loading.adapted_model import AdaptedModel, add_adapters
+from isvqa_hf.modeling.loading.warm_start import (
+    LoadingReport,
+    adapt_config,
+    load_weights,
+    read_weights,
+)
+from isvqa_hf.modeling.loading.weights import PretrainedWeights, renamed
 from isvqa_hf.modeling.losses.base import LossContext, LossInputs
 from isvqa_hf.modeling.losses.counted import CountedLoss
 from isvqa_hf.modeling.recurrent import running_statistics
@@ -82,7 +84,7 @@ class IsvqaForQuestionAnswering(AdaptedModel):
         self.post_init()
         config.lora_layers = [renamed(n, self.backbone.former_names) for n in config.lora_layers]
         if config.lora_layers:
-            lora.add_adapters(self, config.lora_rank, config.lora_layers)
+            add_adapters(self, config.lora_rank, config.lora_layers)
 
     def _add_training_heads(self) -> None:
         losses = losses_of(self.config, for_training=False)

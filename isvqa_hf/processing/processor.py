@@ -13,16 +13,15 @@ from torch import Tensor
 from transformers import BatchFeature, PreTrainedTokenizerBase
 
 from isvqa_hf.data.checks import photo_places
-from isvqa_hf.data.dataset import to_dataset
+from isvqa_hf.data.dataset import Data, examples_of, holding, to_dataset
 from isvqa_hf.data.photos import Photo
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.metrics import AnswerPriors
+from isvqa_hf.metrics.accuracy import AnswerTargets
 from isvqa_hf.metrics.calibration import Calibration
-from isvqa_hf.metrics.familiarity import FamiliarWording
-from isvqa_hf.metrics.targets import AnswerTargets
-from isvqa_hf.modeling.question_format import QuestionFormat
-from isvqa_hf.processing.collator import SetCollator, pad_questions, pad_sets
-from isvqa_hf.processing.examples import Data, examples_of, holding
+from isvqa_hf.metrics.wording import FamiliarWording
+from isvqa_hf.modeling.inputs import QuestionFormat
+from isvqa_hf.processing.batching import SetCollator, pad_questions, pad_sets
 from isvqa_hf.records import Example, RegionSet, check_question
 from isvqa_hf.text import answer_key, is_real_answer
 from isvqa_hf.utils import model_folder as layout
@@ -30,8 +29,8 @@ from isvqa_hf.utils.checksums import add_checksums
 from isvqa_hf.utils.files import PathLike, read_json, write_json
 from isvqa_hf.utils.plugins import plugin_of
 from isvqa_hf.utils.pretrained import load_tokenizer
-from isvqa_hf.vision.budget import within_budget
 from isvqa_hf.vision.extractors import EXTRACTORS, RegionExtractor, load_extractor
+from isvqa_hf.vision.regions import within_budget
 from isvqa_hf.vision.store import RegionStore
 
 logger = logging.getLogger(__name__)

@@ -10,9 +10,16 @@ from starlette.responses import Response
 
 from isvqa_hf import limits
 from isvqa_hf.inference.protocol import Predictor, TrainingRecord
-from isvqa_hf.metrics.question_types import POOLED_TYPE
-from isvqa_hf.serving.local_app import json_reply, local_app, own_route, photo_reply
-from isvqa_hf.serving.requests import Asking, read_photo, read_request
+from isvqa_hf.metrics.wording import POOLED_TYPE
+from isvqa_hf.serving.local_app import (
+    Asking,
+    json_reply,
+    local_app,
+    own_route,
+    photo_reply,
+    read_photo,
+    read_request,
+)
 
 _SHOWN = 8
 

@@ -10,12 +10,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from isvqa_hf.data.label_files import ChangedMeanwhile
+from isvqa_hf.checklist.label_files import ChangedMeanwhile
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.limits import MAX_DECISION_BYTES, MAX_QUESTION_CHARACTERS
 from isvqa_hf.serving.labelling import Labelling
-from isvqa_hf.serving.local_app import json_reply, local_app, own_route, photo_reply
-from isvqa_hf.serving.requests import read_json
+from isvqa_hf.serving.local_app import json_reply, local_app, own_route, photo_reply, read_json
 
 
 def create_label_app(labelling: Labelling, address: str = "127.0.0.1") -> Starlette:

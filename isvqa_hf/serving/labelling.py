@@ -9,8 +9,8 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from isvqa_hf.data.checklist import Checklist
-from isvqa_hf.data.label_files import CONFIRMED, CORRECTED, SKIPPED, UNDONE, LabelFiles, Row
+from isvqa_hf.checklist.label_files import CONFIRMED, CORRECTED, SKIPPED, UNDONE, LabelFiles, Row
+from isvqa_hf.checklist.questions import Checklist
 from isvqa_hf.data.splits import linked_groups
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.inference.protocol import Answer, Predictor

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from isvqa_hf.analysis.evidence import Questionnaire
+from isvqa_hf.auditing.evidence import Questionnaire
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.metrics.scoring import kinds_of
 from isvqa_hf.text import parse_count

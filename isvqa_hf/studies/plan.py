@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from isvqa_hf.data.annotations import read_examples
+from isvqa_hf.data.sources import read_examples
 from isvqa_hf.errors import IsvqaError, did_you_mean
 from isvqa_hf.limits import MAX_STUDY_RUNS
 from isvqa_hf.records import Example

@@ -17,11 +17,11 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
+from isvqa_hf.api.loading import load_predictor
+from isvqa_hf.auditing.running import Probe
 from isvqa_hf.data.image_sets import keys_at_hand
 from isvqa_hf.data.splits import swap_image_sets
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.inference.opening import load_predictor
-from isvqa_hf.inference.probing import Probe
 from isvqa_hf.records import Example
 from isvqa_hf.studies.plan import Study, Variant
 from isvqa_hf.training.parsing import parse_arguments

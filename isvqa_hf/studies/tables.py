@@ -8,7 +8,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from isvqa_hf.analysis import drawing
+from isvqa_hf.auditing import drawing
 from isvqa_hf.data.tables.delimited import shield
 from isvqa_hf.metrics.intervals import Estimate
 from isvqa_hf.studies.plan import Study

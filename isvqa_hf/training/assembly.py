@@ -9,17 +9,17 @@ from typing import Any
 from transformers import PreTrainedTokenizerBase
 
 from isvqa_hf.data.answers import choose_answers, read_answer_list
-from isvqa_hf.data.seen_photos import SeenPhotos
+from isvqa_hf.data.image_sets import SeenPhotos
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.metrics import AnswerPriors
-from isvqa_hf.metrics.familiarity import FamiliarWording
+from isvqa_hf.metrics.wording import FamiliarWording
 from isvqa_hf.modeling.backbones import BACKBONES
 from isvqa_hf.modeling.backbones.base import Backbone
 from isvqa_hf.modeling.combinations import backbone_of, losses_of, require_working_methods
 from isvqa_hf.modeling.config import WRITTEN_ANSWER, IsvqaConfig
 from isvqa_hf.modeling.counting.numbers import with_all_numbers
 from isvqa_hf.modeling.counting.settings import has_counting_module
-from isvqa_hf.modeling.loading.reading import config_of, family_of, read_weights
+from isvqa_hf.modeling.loading.warm_start import config_of, family_of, read_weights
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
 from isvqa_hf.modeling.pretraining import IsvqaForPreTraining
 from isvqa_hf.processing.processor import MAX_QUESTION_TOKENS, IsvqaProcessor
@@ -27,7 +27,6 @@ from isvqa_hf.records import Example
 from isvqa_hf.text import answer_key
 from isvqa_hf.training import vocabulary
 from isvqa_hf.training.arguments import DataArguments
-from isvqa_hf.training.backbone_choice import FOR_REGIONS, default_backbone
 from isvqa_hf.training.model_arguments import (
     DEFAULT_TEXT_ENCODER,
     ModelArguments,
@@ -35,7 +34,6 @@ from isvqa_hf.training.model_arguments import (
 )
 from isvqa_hf.utils.model_folder import find_model_folder
 from isvqa_hf.vision.choice import choose_extractor, with_detector
-from isvqa_hf.vision.colors import COLOR_NAMES
 from isvqa_hf.vision.extractors import (
     EXTRACTORS,
     BlankExtractor,
@@ -43,6 +41,43 @@ from isvqa_hf.vision.extractors import (
     create_extractor,
     detector,
 )
+from isvqa_hf.vision.imports.boxes import SOURCE_PREFIX
+from isvqa_hf.vision.manifest import stored_identity
+from isvqa_hf.vision.naming import COLOR_NAMES
+
+FOR_PHOTOS = "blip"
+FOR_BOXES = "boxes"
+FOR_REGIONS = IsvqaConfig.backbone
+
+# These flags ask for a model that is built here, or for regions that an extractor finds.
+_REGION_FLAGS = (
+    *("text_encoder", "tokenizer_name", "train_word_embeddings", "hidden_size", "language_layers"),
+    *("extractor", "image_encoder", "grid_cells", "detector", "region_budget"),
+    *("count_aware", "count_across_views", "teacher"),
+)
+
+
+def default_backbone(args: ModelArguments, region_store: str | None) -> type[Backbone]:
+    """The pretrained model, unless the flags or the store are for a small one."""
+    pretrained, small = BACKBONES[FOR_PHOTOS], BACKBONES[FOR_REGIONS]
+    stored = stored_identity(Path(region_store).expanduser()) if region_store else None
+    if isinstance(args, PretrainingArguments) or any(
+        name in args.config_settings for name in small.Settings.__dataclass_fields__
+    ):
+        return small
+    if stored and stored.get("source", "").startswith(SOURCE_PREFIX):
+        return BACKBONES[FOR_BOXES]
+    asks_for_regions = any(getattr(args, name) for name in _REGION_FLAGS) or (
+        stored and pretrained.extractor and stored.get("name") != pretrained.extractor.name
+    )
+    return small if asks_for_regions else pretrained
+
+
+def default_extractor() -> str:
+    """The extractor of a run that is given no flag for one."""
+    own = BACKBONES[FOR_PHOTOS].extractor
+    return own.name if own else "grid"
+
 
 logger = logging.getLogger(__name__)
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 
-from isvqa_hf.analysis.advice import advise
-from isvqa_hf.analysis.evidence import Questionnaire
+from isvqa_hf.auditing.advice import advise
+from isvqa_hf.auditing.evidence import Questionnaire
 from isvqa_hf.data.image_sets import sets_by_content
 from isvqa_hf.metrics import score
 from isvqa_hf.metrics.calibration import FEWEST_QUESTIONS, Calibration
-from isvqa_hf.metrics.summary import Summary
+from isvqa_hf.metrics.scoring import Summary
 from isvqa_hf.records import Example
 from isvqa_hf.training.job import Tuned
 from isvqa_hf.training.set_trainer import SetTrainer
-from isvqa_hf.training.trials import Answers, Examiner, Trial
+from isvqa_hf.training.validation import Answers, Examiner, Trial
 from isvqa_hf.utils import model_folder as layout
 from isvqa_hf.utils.files import write_json
 

@@ -8,18 +8,17 @@ from typing import Any
 
 from torch import Tensor
 
-from isvqa_hf.data.seen_photos import SeenPhotos
+from isvqa_hf.chat.loading import chat_config, open_chat, with_new_adapters
+from isvqa_hf.chat.model import quickest_model
+from isvqa_hf.chat.predictor import SEEN_COCO, ChatPredictor
+from isvqa_hf.chat.trainer import ChatTrainer, answers_to_teach
+from isvqa_hf.data.image_sets import SeenPhotos
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.hub.upload import require_public_base
-from isvqa_hf.inference.chat import SEEN_COCO, ChatPredictor
 from isvqa_hf.metrics import AnswerPriors
-from isvqa_hf.modeling.backbones.smolvlm.settings import DEFAULT_WEIGHTS
-from isvqa_hf.modeling.chat.loading import chat_config, with_new_adapters
-from isvqa_hf.modeling.chat.shared import quickest_model
-from isvqa_hf.processing.chat.opening import open_chat
+from isvqa_hf.modeling.backbones.smolvlm.weights import DEFAULT_WEIGHTS
 from isvqa_hf.records import Example
 from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
-from isvqa_hf.training.chat_trainer import ChatTrainer, answers_to_teach
 from isvqa_hf.training.model_arguments import ModelArguments, PretrainingArguments
 from isvqa_hf.utils import model_folder as layout
 

@@ -4,8 +4,8 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from isvqa_hf.data.seen_photos import SeenPhotos
-from isvqa_hf.inference.chat import ChatPredictor
+from isvqa_hf.chat.predictor import ChatPredictor
+from isvqa_hf.data.image_sets import SeenPhotos
 from isvqa_hf.inference.predictor import IsvqaPredictor
 from isvqa_hf.records import Example
 from isvqa_hf.training.arguments import IsvqaTrainingArguments

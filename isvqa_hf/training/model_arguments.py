@@ -3,8 +3,8 @@
 from dataclasses import MISSING, Field, dataclass, field, fields, make_dataclass
 from typing import Any, get_type_hints
 
-from isvqa_hf.data.prompts import Prompting, prompting_changes
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.inference.prompts import Prompting, prompting_changes
 from isvqa_hf.modeling.backbones import BACKBONES
 from isvqa_hf.modeling.config import CHOICES, IsvqaConfig
 from isvqa_hf.modeling.losses import LOSSES

@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 from transformers import HfArgumentParser
 
+from isvqa_hf.chat import predictor as chat
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.inference import chat
 from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
 from isvqa_hf.training.model_arguments import (
     ModelArguments,
@@ -18,7 +18,7 @@ from isvqa_hf.training.model_arguments import (
     with_registered_flags,
 )
 from isvqa_hf.utils.files import read_text
-from isvqa_hf.utils.flag_parser import FlagParser, LoadPlugin
+from isvqa_hf.utils.flags import FlagParser, LoadPlugin
 from isvqa_hf.utils.model_folder import CHAT_FILE
 from isvqa_hf.utils.plugins import load_installed_plugins
 

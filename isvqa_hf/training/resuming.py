@@ -15,10 +15,8 @@ from transformers.trainer import TRAINER_STATE_NAME
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.training import checkpoints
 from isvqa_hf.training.arguments import IsvqaTrainingArguments
-from isvqa_hf.training.averaging import WeightAveraging
+from isvqa_hf.training.callbacks import LossTerms, WeightAveraging, has_stalled
 from isvqa_hf.training.hooks import require_hooks
-from isvqa_hf.training.loss_terms import LossTerms
-from isvqa_hf.training.stopping import has_stalled
 from isvqa_hf.utils.checksums import require_intact
 from isvqa_hf.utils.files import writing
 from isvqa_hf.utils.model_folder import weight_files

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from transformers import set_seed
 
-from isvqa_hf.data.image_sets import keys_at_hand
-from isvqa_hf.data.known_questions import write_known_questions
+from isvqa_hf.checklist.questions import write_known_questions
+from isvqa_hf.data.dataset import examples_of
+from isvqa_hf.data.image_sets import SeenPhotos, is_coco, keys_at_hand, photo_marks
 from isvqa_hf.data.reading import Reading
-from isvqa_hf.data.seen_photos import SeenPhotos, is_coco, photo_marks
 from isvqa_hf.data.validation import CheckedData, check_data
 from isvqa_hf.hub.card import DataCredit, write_model_card
-from isvqa_hf.metrics.summary import Summary
-from isvqa_hf.processing.examples import examples_of
+from isvqa_hf.metrics.scoring import Summary
 from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
 from isvqa_hf.training.checkpoints import (
     newest_whole,
@@ -24,14 +23,13 @@ from isvqa_hf.training.checkpoints import (
     run_of,
 )
 from isvqa_hf.training.classifier_job import ClassifierJob
-from isvqa_hf.training.cross_validation import choose_folds, cross_validate
 from isvqa_hf.training.finishing import finish
 from isvqa_hf.training.free_text_job import FreeTextJob
 from isvqa_hf.training.job import Job
 from isvqa_hf.training.model_arguments import ModelArguments
 from isvqa_hf.training.output import check_output_dir, describe_run, unfinished
-from isvqa_hf.training.trials import Examiner
-from isvqa_hf.training.validation_split import default_fraction, split_for_validation
+from isvqa_hf.training.splitting import default_fraction, split_for_validation
+from isvqa_hf.training.validation import Examiner, choose_folds, cross_validate
 from isvqa_hf.utils import hardware
 from isvqa_hf.utils.model_folder import CHAT_FILE
 from isvqa_hf.vision.keys import key_finder

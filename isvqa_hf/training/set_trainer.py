@@ -12,14 +12,13 @@ from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, ProgressCallback
 
+from isvqa_hf.data.dataset import examples_of
 from isvqa_hf.metrics import Scores, score
-from isvqa_hf.processing.examples import examples_of
-from isvqa_hf.processing.sampler import SetGroupedSampler
+from isvqa_hf.processing.batching import SetGroupedSampler
 from isvqa_hf.training.arguments import IsvqaTrainingArguments
-from isvqa_hf.training.prefetching import BackgroundCollator
-from isvqa_hf.training.progress import ProgressTable
+from isvqa_hf.training.batches import BackgroundCollator
+from isvqa_hf.training.callbacks import LaterWinsTies, ProgressTable, StopWhenStalled
 from isvqa_hf.training.resuming import ResumingTrainer
-from isvqa_hf.training.stopping import LaterWinsTies, StopWhenStalled
 
 
 class SetTrainer(ResumingTrainer):

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from isvqa_hf.data.image_sets import keys_at_hand
+from isvqa_hf.data.image_sets import SeenPhotos, keys_at_hand, photo_marks
 from isvqa_hf.data.photo_paths import photos_at
-from isvqa_hf.data.seen_photos import SeenPhotos, photo_marks
 from isvqa_hf.inference.predictor import IsvqaPredictor
 from isvqa_hf.inference.protocol import Answer
 from isvqa_hf.processing.processor import IsvqaProcessor

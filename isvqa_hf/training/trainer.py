@@ -12,24 +12,23 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from transformers.trainer_utils import EvalLoopOutput
 
+from isvqa_hf.data.dataset import examples_of
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.hub.card import DataCredit, write_model_card
 from isvqa_hf.inference.frozen_states import frozen_states
 from isvqa_hf.inference.predictor import IsvqaPredictor
 from isvqa_hf.metrics import Scores
-from isvqa_hf.metrics.summary import Summary
+from isvqa_hf.metrics.scoring import Summary
 from isvqa_hf.modeling.combinations import losses_of
-from isvqa_hf.modeling.loading.former_names import read_tensors, under_current_names
+from isvqa_hf.modeling.loading.adapted_model import read_tensors, under_current_names
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
 from isvqa_hf.modeling.training_data import TrainingData
-from isvqa_hf.processing.collator import SetCollator
-from isvqa_hf.processing.examples import examples_of
+from isvqa_hf.processing.batching import SetCollator, rows_by_set, set_order
 from isvqa_hf.processing.processor import IsvqaProcessor
-from isvqa_hf.processing.sampler import rows_by_set, set_order
 from isvqa_hf.training import checkpoints
 from isvqa_hf.training.arguments import IsvqaTrainingArguments
-from isvqa_hf.training.checkpoint_weights import save_checkpoint_model
-from isvqa_hf.training.loss_inputs import LossCollator, training_data
+from isvqa_hf.training.batches import LossCollator, training_data
+from isvqa_hf.training.checkpoints import save_checkpoint_model
 from isvqa_hf.training.set_trainer import SetTrainer
 from isvqa_hf.utils import model_folder as layout
 from isvqa_hf.utils.files import read_json

@@ -8,7 +8,7 @@ from pathlib import Path
 from transformers import BertTokenizer, PreTrainedTokenizerBase
 
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.metrics.question_types import FEWEST_SETS, set_names
+from isvqa_hf.metrics.wording import FEWEST_SETS, set_names
 from isvqa_hf.processing.processor import IsvqaProcessor
 from isvqa_hf.records import Example
 from isvqa_hf.utils.pretrained import load_tokenizer

@@ -13,8 +13,8 @@ from isvqa_hf.data.checks import photo_places
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.records import Example, RegionSet
 from isvqa_hf.utils.files import PathLike
-from isvqa_hf.vision.boxes import pairwise_iou
 from isvqa_hf.vision.extractors import RegionExtractor
+from isvqa_hf.vision.regions import pairwise_iou
 from isvqa_hf.vision.store import RegionStore
 
 MIN_CONFIDENCE = 0.7

@@ -89,9 +89,8 @@ def write_inputs():
 
 
 def write_inputs_of_version_3():
-    from tiny_chats import write_chat_model
-
     from isvqa_hf.data.label_files import LabelFiles, Row
+    from tiny_chats import write_chat_model
 
     conftest.tiny_blip.__wrapped__(Here("tiny_blip"))
     conftest.tiny_detr.__wrapped__(Here("detr"))

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from isvqa_hf.choices import are_letters, chosen_option
-from isvqa_hf.data.formats.json_records import Document
 from isvqa_hf.data.predictions.layouts import ASKED_ABOUT, GROUNDS, PredictionFile
 from isvqa_hf.data.predictions.matching import DataColumn, in_order_of, set_labels
 from isvqa_hf.data.sources import format_suffix
 from isvqa_hf.data.tables.delimited import read_rows, shield
+from isvqa_hf.data.tables.json_rows import Document
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.records import Example
 from isvqa_hf.utils.files import atomic_write, read_json, require_writable, write_json

@@ -10,8 +10,7 @@ from isvqa_hf.choices import chosen_option
 from isvqa_hf.data.reading import Reading
 from isvqa_hf.data.sources import format_suffix, open_file
 from isvqa_hf.data.tables import TABLE_READERS, read_delimited
-from isvqa_hf.data.tables.base import Table, column_name, missing_column
-from isvqa_hf.data.tables.cells import text_of
+from isvqa_hf.data.tables.base import Table, column_name, missing_column, text_of
 from isvqa_hf.data.tables.delimited import unshield
 from isvqa_hf.data.tables.json_rows import table_of_records
 from isvqa_hf.errors import IsvqaError

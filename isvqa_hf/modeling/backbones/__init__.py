@@ -3,7 +3,7 @@
 import pkgutil
 from importlib import import_module
 
-from isvqa_hf.modeling.backbones.registry import BACKBONES, register_backbone
+from isvqa_hf.modeling.backbones.base import BACKBONES, register_backbone
 
 __all__ = ["BACKBONES", "register_backbone"]
 

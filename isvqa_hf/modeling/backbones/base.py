@@ -1,10 +1,10 @@
-"""What the model asks of a backbone."""
+"""What the model asks of a backbone, and the backbones by name."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
@@ -12,17 +12,15 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.counting.module import CountedBoxes
-from isvqa_hf.modeling.heads import AnswerHead
-from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
+from isvqa_hf.modeling.heads import AnswerHead, Written
+from isvqa_hf.modeling.inputs import EncodedSets, QuestionFormat, Questions, Visuals
 from isvqa_hf.modeling.layers import last_state
-from isvqa_hf.modeling.loading.tensor_names import Renames
-from isvqa_hf.modeling.loading.weights import WORDS, PretrainedWeights
-from isvqa_hf.modeling.question_format import QuestionFormat
+from isvqa_hf.modeling.loading.weights import WORDS, PretrainedWeights, Renames
 from isvqa_hf.modeling.recurrent import RegionVectors, WordVectors, all_states
-from isvqa_hf.modeling.settings import NoSettings
+from isvqa_hf.modeling.settings import NoSettings, declare_settings
 from isvqa_hf.modeling.training_data import TrainingData
-from isvqa_hf.modeling.writing import Written
 from isvqa_hf.records import Example, RegionSet
+from isvqa_hf.utils.plugins import Registry
 from isvqa_hf.vision.extractors import RegionExtractor
 
 _SCRATCH_WIDTH, _SCRATCH_HEAD_WIDTH = 128, 32
@@ -275,3 +273,16 @@ class RecurrentBackbone(Backbone):
         if self.region_embeddings is None:
             return super().encode_sets(visuals)
         return EncodedSets(self.region_embeddings(visuals), visuals.mask, visuals)
+
+
+BackboneClass = TypeVar("BackboneClass", bound=type[Backbone])
+
+BACKBONES: Registry[type[Backbone]] = Registry("backbone")
+
+
+def register_backbone(backbone: BackboneClass) -> BackboneClass:
+    """A class decorator that offers a `Backbone` as `--backbone NAME`, with its settings."""
+    name = BACKBONES.free_name(backbone)
+    declare_settings(f"backbone {name}", backbone.Settings, lambda config: config.backbone == name)
+    BACKBONES.register(backbone)
+    return backbone

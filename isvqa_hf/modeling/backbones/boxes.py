@@ -9,10 +9,9 @@ from torch.nn import functional
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.limits import MAX_MATCHED_BOXES
-from isvqa_hf.modeling.backbones.base import BackboneOutput, RecurrentBackbone
-from isvqa_hf.modeling.backbones.registry import register_backbone
+from isvqa_hf.modeling.backbones.base import BackboneOutput, RecurrentBackbone, register_backbone
 from isvqa_hf.modeling.config import IsvqaConfig
-from isvqa_hf.modeling.counting.matching import BoxMatching, geometry
+from isvqa_hf.modeling.counting.across_views import BoxMatching, geometry
 from isvqa_hf.modeling.counting.module import CountedBoxes
 from isvqa_hf.modeling.counting.numbers import NumberAnswers, gate_of, mixture, spread_of
 from isvqa_hf.modeling.heads import AnswerHead

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from isvqa_hf.modeling.backbones.base import BackboneOutput, RecurrentBackbone
-from isvqa_hf.modeling.backbones.registry import register_backbone
+from isvqa_hf.modeling.backbones.base import BackboneOutput, RecurrentBackbone, register_backbone
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
 from isvqa_hf.modeling.layers import Dense, per_question

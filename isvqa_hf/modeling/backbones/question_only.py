@@ -7,8 +7,8 @@ from isvqa_hf.modeling.backbones.base import (
     Backbone,
     BackboneOutput,
     RecurrentBackbone,
+    register_backbone,
 )
-from isvqa_hf.modeling.backbones.registry import register_backbone
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import EncodedSets, Questions
 from isvqa_hf.modeling.layers import Dense, Dropout, WordEmbeddings, encoder_layers, masked_mean

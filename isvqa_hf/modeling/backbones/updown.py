@@ -2,8 +2,7 @@
 
 from torch import Tensor, nn
 
-from isvqa_hf.modeling.backbones.base import BackboneOutput, RecurrentBackbone
-from isvqa_hf.modeling.backbones.registry import register_backbone
+from isvqa_hf.modeling.backbones.base import BackboneOutput, RecurrentBackbone, register_backbone
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import EncodedSets, Questions
 from isvqa_hf.modeling.layers import Dense, Dropout, per_question

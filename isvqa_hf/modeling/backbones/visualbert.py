@@ -8,10 +8,14 @@ from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase
 
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.modeling.backbones.base import SMALL_TRANSFORMER, Backbone, BackboneOutput
-from isvqa_hf.modeling.backbones.registry import register_backbone
+from isvqa_hf.modeling.backbones.base import (
+    SMALL_TRANSFORMER,
+    Backbone,
+    BackboneOutput,
+    register_backbone,
+)
 from isvqa_hf.modeling.config import IsvqaConfig
-from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
+from isvqa_hf.modeling.inputs import EncodedSets, QuestionFormat, Questions, Visuals
 from isvqa_hf.modeling.layers import (
     EncoderLayer,
     WordEmbeddings,
@@ -23,7 +27,6 @@ from isvqa_hf.modeling.layers import (
     state_at,
 )
 from isvqa_hf.modeling.loading.weights import PretrainedWeights, read_bert_shaped
-from isvqa_hf.modeling.question_format import QuestionFormat
 
 _RENAMES = [
     (r"^visual_bert\.", ""),

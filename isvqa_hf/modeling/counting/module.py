@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.modeling.layers import OwnStart
-from isvqa_hf.vision.boxes import pairwise_iou
+from isvqa_hf.vision.regions import pairwise_iou
 
 # Comparing n boxes takes n³ numbers. Past this many, they are made in parts and not kept.
 _NUMBERS_AT_ONCE = 2**22

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from isvqa_hf.modeling.backbones.registry import BACKBONES
+from isvqa_hf.modeling.backbones.base import BACKBONES
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.settings import declare_settings
 from isvqa_hf.utils.flags import flag

@@ -1,14 +1,80 @@
-"""The part of the model that keeps track of its frozen layers and their adapters."""
+"""The part of the model that keeps track of frozen layers, LoRA adapters and renamed tensors."""
 
-from typing import Any, Self
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, Self, TypeVar
+
+from safetensors.torch import load_file
+from torch import Tensor, nn
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.hub.published_model import PublishedModel
 from isvqa_hf.modeling.config import IsvqaConfig
-from isvqa_hf.modeling.loading import lora
-from isvqa_hf.modeling.loading.former_names import read_tensors
-from isvqa_hf.modeling.loading.freezing import freeze, frozen_modules
+from isvqa_hf.modeling.loading.weights import renamed
 from isvqa_hf.utils.checksums import require_intact
+from isvqa_hf.utils.files import PathLike
+
+Value = TypeVar("Value")
+
+
+def under_current_names(model: Any, tensors: Mapping[str, Value]) -> dict[str, Value]:
+    return {renamed(name, model.backbone.former_names): value for name, value in tensors.items()}
+
+
+def read_tensors(model: Any, files: Iterable[PathLike]) -> dict[str, Tensor]:
+    tensors = {name: tensor for file in files for name, tensor in load_file(file).items()}
+    return under_current_names(model, tensors)
+
+
+def frozen_modules(module: nn.Module, prefix: str = "") -> list[str]:
+    """The largest submodules in which nothing is trained, apart from adapters."""
+    found = []
+    for name, child in module.named_children():
+        trained = [parameter.requires_grad for parameter in _own_parameters(child, name)]
+        if any(trained):
+            found += frozen_modules(child, f"{prefix}{name}.")
+        elif trained:
+            found.append(prefix + name)
+    return found
+
+
+def freeze(model: nn.Module, names: Iterable[str]) -> None:
+    modules = dict(model.named_modules())
+    for name in filter(modules.__contains__, names):
+        for parameter in _own_parameters(modules[name], name):
+            parameter.requires_grad_(False)
+
+
+def _own_parameters(module: nn.Module, prefix: str) -> Iterator[nn.Parameter]:
+    return (p for name, p in module.named_parameters(prefix) if "lora_" not in name)
+
+
+def adaptable(model: nn.Module, targets: tuple[str, ...], pretrained: Collection[str]) -> list[str]:
+    """The linear layers whose names end in a target and whose weights are in `pretrained`."""
+    return [
+        name
+        for name, module in model.named_modules()
+        if name.endswith(targets)
+        and isinstance(module, nn.Linear)
+        and f"{name}.weight" in pretrained
+    ]
+
+
+def add_adapters(model: nn.Module, rank: int, layers: list[str]) -> None:
+    from peft import LoraConfig, inject_adapter_in_model
+
+    # peft would freeze everything but the adapters, and so the new layers too.
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=layers), model)
+    del model.peft_config  # With it, transformers would take this for an adapter without a model.
+    for parameter in trained:
+        parameter.requires_grad_()
+
+
+def merge_adapters(model: nn.Module, layers: list[str]) -> None:
+    for name in layers:
+        adapted = model.get_submodule(name)
+        adapted.merge()  # type: ignore[operator]
+        model.set_submodule(name, adapted.get_submodule("base_layer"))
 
 
 class AdaptedModel(PublishedModel):
@@ -59,17 +125,17 @@ class AdaptedModel(PublishedModel):
 
     def _add_adapters(self) -> None:
         frozen = {name for name, tensor in self.named_parameters() if not tensor.requires_grad}
-        self.config.lora_layers = lora.adaptable(self, self.backbone.lora_targets, frozen)
+        self.config.lora_layers = adaptable(self, self.backbone.lora_targets, frozen)
         if not self.config.lora_layers:
             raise IsvqaError(
                 f"--lora_rank adapts pretrained transformer layers, and this {self.config.backbone}"
                 " has none. Leave it out."
             )
-        lora.add_adapters(self, self.config.lora_rank, self.config.lora_layers)
+        add_adapters(self, self.config.lora_rank, self.config.lora_layers)
 
     def merge_lora(self) -> None:
         """Add the adapters into their layers: the same logits, at the plain model's speed."""
-        lora.merge_adapters(self, self.config.lora_layers)
+        merge_adapters(self, self.config.lora_layers)
         if self.config.lora_layers:
             self.config.frozen_modules = frozen_modules(self)
         self.config.lora_layers = []

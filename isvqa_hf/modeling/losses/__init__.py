@@ -3,7 +3,7 @@
 import pkgutil
 from importlib import import_module
 
-from isvqa_hf.modeling.losses.registry import LOSSES, register_loss
+from isvqa_hf.modeling.losses.base import LOSSES, register_loss
 
 __all__ = ["LOSSES", "register_loss"]
 

@@ -1,9 +1,9 @@
-"""What the model asks of a training method."""
+"""What the model asks of a training method, and the methods by name."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +13,9 @@ from isvqa_hf.modeling.backbones.base import Backbone, BackboneOutput
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.heads import answer_loss
 from isvqa_hf.modeling.inputs import Questions, Visuals
-from isvqa_hf.modeling.settings import NoSettings
+from isvqa_hf.modeling.settings import NoSettings, declare_settings
 from isvqa_hf.modeling.training_data import TrainingData
+from isvqa_hf.utils.plugins import Registry
 
 
 @dataclass(frozen=True)
@@ -98,3 +99,16 @@ class AuxiliaryLoss(nn.Module, ABC):
 def other_sets(set_index: Tensor, set_count: int) -> Tensor:
     """For each question a random set that is not its own, unless the batch has no other."""
     return (set_index + torch.randint_like(set_index, 1, max(set_count, 2))) % set_count
+
+
+LossClass = TypeVar("LossClass", bound=type[AuxiliaryLoss])
+
+LOSSES: Registry[type[AuxiliaryLoss]] = Registry("loss")
+
+
+def register_loss(loss: LossClass) -> LossClass:
+    """A class decorator that offers an `AuxiliaryLoss` as `--losses NAME`, with its settings."""
+    name = LOSSES.free_name(loss)
+    declare_settings(f"loss {name}", loss.Settings, lambda config: name in config.losses)
+    LOSSES.register(loss)
+    return loss

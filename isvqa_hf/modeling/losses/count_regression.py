@@ -13,8 +13,13 @@ from isvqa_hf.errors import IsvqaError
 from isvqa_hf.modeling.backbones.base import Backbone
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.heads import mean_over
-from isvqa_hf.modeling.losses.base import AuxiliaryLoss, LossContext, LossInput, LossInputs
-from isvqa_hf.modeling.losses.registry import register_loss
+from isvqa_hf.modeling.losses.base import (
+    AuxiliaryLoss,
+    LossContext,
+    LossInput,
+    LossInputs,
+    register_loss,
+)
 from isvqa_hf.modeling.training_data import TrainingData
 from isvqa_hf.records import Example
 from isvqa_hf.text import asks_for_count, parse_count

@@ -11,8 +11,7 @@ from isvqa_hf.modeling.backbones.base import Backbone
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.heads import answer_targets, mean_over
 from isvqa_hf.modeling.layers import Dense, unit_scale
-from isvqa_hf.modeling.losses.base import AuxiliaryLoss, LossContext, other_sets
-from isvqa_hf.modeling.losses.registry import register_loss
+from isvqa_hf.modeling.losses.base import AuxiliaryLoss, LossContext, other_sets, register_loss
 from isvqa_hf.utils.flags import flag
 
 

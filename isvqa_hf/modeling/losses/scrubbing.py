@@ -22,12 +22,12 @@ from isvqa_hf.modeling.losses.base import (
     LossInput,
     LossInputs,
     other_sets,
+    register_loss,
 )
-from isvqa_hf.modeling.losses.registry import register_loss
 from isvqa_hf.modeling.training_data import TrainingData
 from isvqa_hf.text import answer_key
 from isvqa_hf.utils.flags import flag
-from isvqa_hf.vision.object_names import LabelMatcher
+from isvqa_hf.vision.naming import LabelMatcher
 
 logger = logging.getLogger(__name__)
 

@@ -4,15 +4,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.utils.registry import Registry
-from isvqa_hf.vision.extractors.base import RegionExtractor
-from isvqa_hf.vision.extractors.blank import BlankExtractor
-from isvqa_hf.vision.extractors.blobs import BlobExtractor
-from isvqa_hf.vision.extractors.combined import CombinedExtractor
-from isvqa_hf.vision.extractors.detector import DetectorExtractor
+from isvqa_hf.utils.plugins import Registry
+from isvqa_hf.vision.extractors.base import BlankExtractor, RegionExtractor
+from isvqa_hf.vision.extractors.detector import CombinedExtractor, DetectorExtractor
+from isvqa_hf.vision.extractors.drawings import BlobExtractor, ProposalExtractor
 from isvqa_hf.vision.extractors.grid import GridExtractor
 from isvqa_hf.vision.extractors.imported import ImportedFeatures
-from isvqa_hf.vision.extractors.proposals import ProposalExtractor
 
 ExtractorClass = TypeVar("ExtractorClass", bound=type[RegionExtractor])
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from PIL import Image
 
-from isvqa_hf.data.feature_keys import keys_by_name
-from isvqa_hf.data.problems import Problems
+from isvqa_hf.data.image_sets import keys_by_name
+from isvqa_hf.data.reading import Problems
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.records import RegionSet
 from isvqa_hf.vision.extractors.base import RegionExtractor

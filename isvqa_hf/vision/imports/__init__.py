@@ -14,21 +14,23 @@ from pathlib import Path
 from filelock import FileLock
 from tqdm.auto import tqdm
 
-from isvqa_hf.data.feature_keys import name_key
+from isvqa_hf.data.image_sets import name_key
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.records import RegionSet
 from isvqa_hf.utils.files import read_json, require_writable, write_json
 from isvqa_hf.vision import store as layout
 from isvqa_hf.vision.extractors.imported import ImportedFeatures
 from isvqa_hf.vision.imports.base import ImportedPhoto, Vocabularies
-from isvqa_hf.vision.imports.bottom_up import read_bottom_up
-from isvqa_hf.vision.imports.coco import read_coco
-from isvqa_hf.vision.imports.mmf import INFO_ENDING, is_companion, read_mmf
-from isvqa_hf.vision.imports.photo_sizes import PhotoSizes
-from isvqa_hf.vision.imports.yolo import read_yolo
+from isvqa_hf.vision.imports.boxes import read_coco, read_yolo
+from isvqa_hf.vision.imports.features import (
+    INFO_ENDING,
+    PhotoSizes,
+    is_companion,
+    read_bottom_up,
+    read_mmf,
+)
 from isvqa_hf.vision.manifest import stored_identity
-from isvqa_hf.vision.shards import checksum, write_shard
-from isvqa_hf.vision.store import RegionStore
+from isvqa_hf.vision.store import RegionStore, checksum, write_shard
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.records import Detection, RegionSet
 from isvqa_hf.utils.files import read_text
-from isvqa_hf.vision.colors import COLOR_NAMES
+from isvqa_hf.vision.naming import COLOR_NAMES
 
 _COLOR_ATTRIBUTES = {*COLOR_NAMES, "beige", "gold", "silver", "tan"}
 

@@ -1,22 +1,27 @@
-"""Any detector's boxes as regions, whose features are the class and the confidence."""
+"""Any detector's boxes as regions, from COCO's JSON or YOLO's text files."""
 
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import yaml
 from PIL import Image
 from tqdm.auto import tqdm
 
+from isvqa_hf.data.image_sets import name_key
+from isvqa_hf.data.photo_paths import PHOTO_SUFFIXES
 from isvqa_hf.data.photos import open_photo
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.limits import MAX_BOX_CLASSES
 from isvqa_hf.records import Detection, RegionSet
-from isvqa_hf.vision.colors import color_name, middle_of
+from isvqa_hf.utils.files import read_json, read_text
 from isvqa_hf.vision.imports.base import ImportedPhoto
+from isvqa_hf.vision.naming import color_name, middle_of
 
 SOURCE_PREFIX = "boxes-"
 _SIDE_FOR_COLORS = 480
@@ -88,3 +93,133 @@ def _regions(photo: BoxedPhoto, columns: dict[str, int]) -> RegionSet:
             row[-3:], color = np.asarray(patch).mean((0, 1)) / 255 - 0.5, color_name(patch)
         detections.append(Detection(box.label, color, box.confidence))
     return RegionSet.of_photo(features, corners, detections)
+
+
+def read_coco(paths: Sequence[Path], image_root: Path | None) -> BoxSet:
+    """Where results are given, they stand in for the annotations."""
+    documents = {path: read_json(path) for path in paths}
+    results = {path: found for path, found in documents.items() if isinstance(found, list)}
+    described = {path: found for path, found in documents.items() if path not in results}
+    if results and len(described) != 1:
+        raise IsvqaError(
+            f"{next(iter(results))} is a list of results, which names no images or categories. "
+            "Give it to --boxes together with the one COCO file that does."
+        )
+    parts = [_read(path, document, results, image_root) for path, document in described.items()]
+    return BoxSet(
+        [name for part in parts for name in part.classes],
+        [photo for part in parts for photo in part.photos],
+    )
+
+
+def _read(path: Path, document: Any, results: dict[Path, Any], root: Path | None) -> BoxSet:
+    photos, sizes = {}, {}
+    with _reading(str(path)):
+        names = {str(kind["id"]): str(kind["name"]).strip() for kind in document["categories"]}
+        images = list(document["images"])
+        lists = results or {path: list(document["annotations"])}
+    for number, image in enumerate(images, start=1):
+        with _reading(place := f"{path}, image {number}"):
+            name, key = image["file_name"].replace("\\", "/"), str(image["id"])
+            if key in photos:
+                raise IsvqaError(f"{place}: its id is that of an earlier image. Give each its own.")
+            photos[key] = BoxedPhoto(name, place, [], root and root / name)
+            sizes[key] = float(image["width"]), float(image["height"])
+    for file, rows in lists.items():
+        for number, row in enumerate(rows, start=1):
+            with _reading(place := f"{file}, box {number}"):
+                key, category = str(row["image_id"]), str(row["category_id"])
+                if key not in photos or category not in names:
+                    lacking = "category_id" if key in photos else "image_id"
+                    raise IsvqaError(f"{place}: {path} does not list its {lacking}. Add it there.")
+                (x, y, w, h), (width, height) = map(float, row["bbox"]), sizes[key]
+                corners = x / width, y / height, (x + w) / width, (y + h) / height
+                if not row.get("iscrowd"):  # One box around many objects cannot be counted.
+                    box = checked_box(place, names[category], corners, float(row.get("score", 1)))
+                    photos[key].boxes.append(box)
+    return BoxSet(list(names.values()), list(photos.values()))
+
+
+@contextmanager
+def _reading(place: str) -> Iterator[None]:
+    try:
+        yield
+    except IsvqaError:
+        raise
+    except KeyError as error:
+        raise IsvqaError(f"{place}: there is no {error} field, which COCO has. Add it.") from error
+    except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise IsvqaError(f"{place}: it is not in COCO's format ({error}). Mend it.") from error
+
+
+_CLASS_FILE = "classes.txt"
+
+
+def read_yolo(paths: Sequence[Path], class_file: Path | None, image_root: Path | None) -> BoxSet:
+    """A detector writes no file where it finds nothing, so such photos come from `image_root`."""
+    roots = [path if path.is_dir() else path.parent for path in paths]
+    class_file = class_file or roots[0] / _CLASS_FILE
+    classes, photos = _class_names(class_file), []
+    unmatched = _photos_by_name(image_root) if image_root else {}
+    for path, root in zip(paths, roots, strict=True):
+        found = sorted(path.rglob("[!.]*.[tT][xX][tT]")) if path.is_dir() else [path]
+        files = [f for f in found if f.name.lower() != _CLASS_FILE and not f.samefile(class_file)]
+        if not files:
+            raise IsvqaError(f"{path}: there is no .txt file of boxes. Check the path.")
+        for file in tqdm(files, desc="Reading boxes", unit="file", delay=1):
+            name = file.relative_to(root).with_suffix("").as_posix()
+            photo = unmatched.pop(name_key(name), None)
+            if image_root and photo is None:
+                raise IsvqaError(
+                    f"{file}: {image_root} has no photo called {name}. Give --image_root the "
+                    "folder that is laid out as the folder of boxes is."
+                )
+            photos.append(BoxedPhoto(name, str(file), list(_boxes(file, classes)), photo))
+    photos += [BoxedPhoto(name, str(path), [], path) for name, path in unmatched.items()]
+    return BoxSet(classes, photos)
+
+
+def _photos_by_name(root: Path) -> dict[str, Path]:
+    found = (path for path in sorted(root.rglob("[!.]*")) if path.suffix.lower() in PHOTO_SUFFIXES)
+    return {name_key(path.relative_to(root).as_posix()): path for path in found}
+
+
+def _class_names(path: Path) -> list[str]:
+    if not path.exists():
+        raise IsvqaError(
+            f"{path} does not exist, and YOLO's files hold only class numbers. Give "
+            "--objects_vocab a file with one name on each line, or the detector's data.yaml."
+        )
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        return [line.strip() for line in read_text(path).strip().splitlines()]
+    try:
+        names = yaml.load(read_text(path), Loader=yaml.BaseLoader)["names"]
+        if isinstance(names, dict):
+            names = [names[str(number)] for number in range(len(names))]
+        return [name.strip() for name in names.copy()]
+    except (yaml.YAMLError, RecursionError, LookupError, TypeError, AttributeError) as error:
+        raise IsvqaError(
+            f"{path}: its `names` are not a list of the classes from 0 on. Mend that."
+        ) from error
+
+
+def _boxes(file: Path, classes: list[str]) -> Iterator[Box]:
+    for number, line in enumerate(read_text(file, may_be_empty=True).splitlines(), start=1):
+        place = f"{file}, line {number}"
+        if not line.strip():
+            continue
+        try:
+            kind, x, y, width, height, *rest = map(float, line.split())
+            [confidence] = rest or [1.0]
+        except ValueError as error:
+            raise IsvqaError(
+                f"{place}: it is not a YOLO box. Write the class number, the centre's x and y, "
+                "the width, the height and perhaps the confidence, with spaces between them."
+            ) from error
+        if kind not in range(len(classes)):
+            raise IsvqaError(
+                f"{place}: its class is {kind:g}, and {len(classes)} classes are named, from 0 on. "
+                "Give --objects_vocab the detector's own list."
+            )
+        corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+        yield checked_box(place, classes[int(kind)], corners, confidence)

@@ -14,28 +14,27 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedTokenizerBase
 
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.modeling.backbones.base import Backbone, BackboneOutput
+from isvqa_hf.modeling.backbones.base import Backbone, BackboneOutput, register_backbone
 from isvqa_hf.modeling.backbones.blip import layers
 from isvqa_hf.modeling.backbones.blip.extractor import OBJECT_COLUMNS, BlipPatchExtractor
-from isvqa_hf.modeling.backbones.blip.heads import TokenHead
 from isvqa_hf.modeling.backbones.blip.layers import Groups
 from isvqa_hf.modeling.backbones.blip.objects import Found, NamedObjects
-from isvqa_hf.modeling.backbones.blip.photos import Pairs, Photos
-from isvqa_hf.modeling.backbones.blip.readings import FrozenStates, Readings
-from isvqa_hf.modeling.backbones.blip.sets import Cues, SetHead
-from isvqa_hf.modeling.backbones.blip.settings import DEFAULT_WEIGHTS, BlipSettings
-from isvqa_hf.modeling.backbones.blip.weights import first_tokens, read_blip
-from isvqa_hf.modeling.backbones.registry import register_backbone
+from isvqa_hf.modeling.backbones.blip.readings import FrozenStates, Pairs, Photos, Readings
+from isvqa_hf.modeling.backbones.blip.sets import Cues, SetHead, TokenHead
+from isvqa_hf.modeling.backbones.blip.weights import (
+    DEFAULT_WEIGHTS,
+    BlipSettings,
+    first_tokens,
+    read_blip,
+)
 from isvqa_hf.modeling.config import IsvqaConfig
-from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
-from isvqa_hf.modeling.layers import WordEmbeddings, masked_mean, unit_scale
+from isvqa_hf.modeling.heads import Written, write_greedily
+from isvqa_hf.modeling.inputs import EncodedSets, QuestionFormat, Questions, Visuals
+from isvqa_hf.modeling.layers import Packing, WordEmbeddings, masked_mean, unit_scale
 from isvqa_hf.modeling.loading.weights import PretrainedWeights
-from isvqa_hf.modeling.packing import Packing
-from isvqa_hf.modeling.question_format import QuestionFormat
 from isvqa_hf.modeling.training_data import TrainingData
-from isvqa_hf.modeling.writing import Written, write_greedily
 from isvqa_hf.records import Example, RegionSet
-from isvqa_hf.vision.object_names import LabelMatcher
+from isvqa_hf.vision.naming import LabelMatcher
 
 _LORA_RANK, _LORA_FROM_QUESTIONS, _LORA_BELOW_PHOTOS = 16, 1500, 2
 _MOST_WRITTEN = 20

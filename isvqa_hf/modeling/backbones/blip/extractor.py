@@ -12,7 +12,7 @@ from torch.nn import functional
 from transformers import BlipForQuestionAnswering, BlipVisionModel
 
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.modeling.backbones.blip.settings import DEFAULT_WEIGHTS, load_blip_config
+from isvqa_hf.modeling.backbones.blip.weights import DEFAULT_WEIGHTS, load_blip_config
 from isvqa_hf.records import Detection, RegionSet
 from isvqa_hf.utils.pretrained import load_whole_model
 from isvqa_hf.vision.extractors import DetectorExtractor, register_extractor

@@ -9,8 +9,7 @@ from transformers.activations import ACT2FN
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from isvqa_hf.modeling.config import IsvqaConfig
-from isvqa_hf.modeling.layers import Attention, FeedForward, WordEmbeddings, masked_mean
-from isvqa_hf.modeling.packing import Packing
+from isvqa_hf.modeling.layers import Attention, FeedForward, Packing, WordEmbeddings, masked_mean
 
 KeysAndValues = tuple[Tensor, Tensor]  # Each [groups, items, width].
 

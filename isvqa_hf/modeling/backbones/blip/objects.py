@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedTokenizerBase
 
-from isvqa_hf.modeling.backbones.blip.settings import BlipSettings
+from isvqa_hf.modeling.backbones.blip.weights import BlipSettings
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.counting.module import CountingModule
 from isvqa_hf.modeling.layers import ZeroEmbedding, ZeroLinear
-from isvqa_hf.vision.object_names import LabelMatcher
+from isvqa_hf.vision.naming import LabelMatcher
 
 MENTIONS = 2  # The first thing that a question names, and the last.
 _LONGEST_NAME = 6  # Tokens.

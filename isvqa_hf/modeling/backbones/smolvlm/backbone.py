@@ -9,19 +9,24 @@ import torch
 from torch import Tensor, nn
 from transformers import DynamicCache, LlamaConfig, LlamaModel, PreTrainedTokenizerBase
 
-from isvqa_hf.modeling.backbones.base import Backbone, BackboneOutput
-from isvqa_hf.modeling.backbones.registry import register_backbone
-from isvqa_hf.modeling.backbones.smolvlm.chat import ANSWER_CUE, INSTRUCTION, ChatFrame
+from isvqa_hf.modeling.backbones.base import Backbone, BackboneOutput, register_backbone
 from isvqa_hf.modeling.backbones.smolvlm.extractor import ImageTokenExtractor
-from isvqa_hf.modeling.backbones.smolvlm.settings import DEFAULT_WEIGHTS, MODEL_TYPES, VlmSettings
-from isvqa_hf.modeling.backbones.smolvlm.weights import FORMER_NAMES, read_vlm
+from isvqa_hf.modeling.backbones.smolvlm.weights import (
+    ANSWER_CUE,
+    DEFAULT_WEIGHTS,
+    FORMER_NAMES,
+    INSTRUCTION,
+    MODEL_TYPES,
+    ChatFrame,
+    VlmSettings,
+    read_vlm,
+)
 from isvqa_hf.modeling.config import IsvqaConfig
-from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
+from isvqa_hf.modeling.heads import Written, write_greedily
+from isvqa_hf.modeling.inputs import EncodedSets, QuestionFormat, Questions, Visuals
 from isvqa_hf.modeling.layers import last_state, masked_mean, per_question, unit_scale
 from isvqa_hf.modeling.loading.weights import PretrainedWeights
-from isvqa_hf.modeling.question_format import QuestionFormat
 from isvqa_hf.modeling.training_data import TrainingData
-from isvqa_hf.modeling.writing import Written, write_greedily
 
 _LORA_RANK = 16
 _SHARED_SETTINGS = (

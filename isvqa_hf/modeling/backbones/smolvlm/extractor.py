@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 from transformers import AutoModel, PreTrainedModel
 
-from isvqa_hf.modeling.backbones.smolvlm.settings import DEFAULT_WEIGHTS, load_vlm_config
+from isvqa_hf.modeling.backbones.smolvlm.weights import DEFAULT_WEIGHTS, load_vlm_config
 from isvqa_hf.records import RegionSet
 from isvqa_hf.utils.pretrained import load_whole_model
 from isvqa_hf.vision.extractors import register_extractor

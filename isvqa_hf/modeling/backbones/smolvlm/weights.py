@@ -1,17 +1,76 @@
-"""A SmolVLM or Idefics3 checkpoint's language model, under our names."""
+"""Published SmolVLM and Idefics3 models: their settings, their prompt and their tensors."""
 
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForImageTextToText
+from transformers import AutoModelForImageTextToText, PreTrainedConfig, PreTrainedTokenizerBase
 
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.modeling.backbones.smolvlm.chat import ChatFrame
 from isvqa_hf.modeling.config import WRITTEN_ANSWER
-from isvqa_hf.modeling.loading.tensor_names import renamed
-from isvqa_hf.modeling.loading.weights import CLASSIFIER, PretrainedWeights
-from isvqa_hf.utils.pretrained import load_tokenizer, load_whole_model
+from isvqa_hf.modeling.loading.weights import CLASSIFIER, PretrainedWeights, renamed
+from isvqa_hf.utils.pretrained import load_config, load_tokenizer, load_whole_model
+
+MODEL_TYPES = ("idefics3", "smolvlm")
+DEFAULT_WEIGHTS = "HuggingFaceTB/SmolVLM-256M-Instruct"
+
+
+@dataclass(frozen=True)
+class VlmSettings:
+    num_key_value_heads: int | None = None
+    rope_theta: float = 10_000.0
+    tokens_per_image: int = 1
+    opening_ids: list[int] = field(default_factory=list)
+    before_image_ids: list[int] = field(default_factory=list)
+    after_image_ids: list[int] = field(default_factory=list)
+    end_token_id: int | None = None
+
+
+def load_vlm_config(name: str) -> PreTrainedConfig:
+    config = load_config(name)
+    if config.model_type not in MODEL_TYPES:
+        raise IsvqaError(
+            f"{name} is a {config.model_type} model. Name one of the SmolVLM or Idefics3 family, "
+            f"such as {DEFAULT_WEIGHTS}."
+        )
+    return config
+
+
+# What Idefics3's processor writes for a photo that it does not cut into tiles.
+_IMAGE, _IMAGE_EDGE, _WHOLE_IMAGE = "<image>", "<fake_token_around_image>", "<global-img>"
+_QUESTION = "\0"
+
+ANSWER_CUE = " Answer:"
+"""Ends a trained model's prompt. After the template's own ending it would begin a sentence."""
+
+INSTRUCTION = "\nGive a very brief answer."
+"""Follows the question for an untuned model."""
+
+
+@dataclass(frozen=True)
+class ChatFrame:
+    opening: list[int]
+    before_image: list[int]
+    after_image: list[int]
+    closing: list[int]  # After the question, up to where the answer begins.
+
+    @classmethod
+    def of(cls, tokenizer: PreTrainedTokenizerBase) -> Self:
+        if not tokenizer.chat_template:
+            raise IsvqaError(
+                f"{tokenizer.name_or_path} has no chat template. Use an Instruct model."
+            )
+        content: Any = [{"type": "image"}, {"type": "text", "text": _QUESTION}]
+        prompt = tokenizer.apply_chat_template(
+            [{"role": "user", "content": content}],
+            add_generation_prompt=True,
+            tokenize=False,
+        )
+        opening, closing = str(prompt).partition(_IMAGE)[0], str(prompt).partition(_QUESTION)[2]
+        parts = [opening, _IMAGE_EDGE + _WHOLE_IMAGE, _IMAGE_EDGE, closing]
+        return cls(*tokenizer(parts, add_special_tokens=False)["input_ids"])
+
 
 _RENAMES = [
     (r"^(?=layers|norm)", "backbone.decoder."),

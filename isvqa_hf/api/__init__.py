@@ -1,0 +1,1 @@
+"""The Python calls that choose between our models and chat models."""

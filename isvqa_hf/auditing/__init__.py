@@ -1,0 +1,4 @@
+"""Whether a system looks: probes, servers and functions, findings and pages.
+
+Nothing here imports torch.
+"""

@@ -1,0 +1,1 @@
+"""Any of transformers' image-text-to-text models: opening, asking and tuning it."""

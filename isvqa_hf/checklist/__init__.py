@@ -1,0 +1,1 @@
+"""A checklist about a folder of photos: its questions, its label files and its table."""

@@ -1,1 +1,0 @@
-"""Any of transformers' image-text-to-text models, run through its own layers."""

@@ -1,1 +1,0 @@
-"""From questions and photos to what a chat model reads."""
