@@ -11,8 +11,8 @@ import isvqa_hf
 PACKAGE = ROOT / "isvqa_hf"
 SOURCES = {str(path.relative_to(PACKAGE)): path for path in sorted(PACKAGE.rglob("*.py"))}
 # A room imports only rooms before it.
-ROOMS = """errors limits text choices records utils metrics data checklist vision hub modeling
-processing inference auditing training chat api studies serving
+ROOMS = """errors limits text replies choices kinds records utils metrics data checklist vision hub
+modeling processing inference auditing training chat api studies serving
 auto __init__ cli __main__""".split()
 
 
@@ -41,7 +41,7 @@ def test_data_flows_one_way(name):
 
 
 def test_few_modules_lie_loose():
-    assert len([path for path in PACKAGE.glob("*.py") if not path.stem.startswith("__")]) <= 6
+    assert len([path for path in PACKAGE.glob("*.py") if not path.stem.startswith("__")]) <= 8
 
 
 @pytest.mark.parametrize(
