@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from isvqa_hf import text
 from isvqa_hf.choices import chosen_option
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.kinds import Kind
 from isvqa_hf.limits import MAX_IMAGES_PER_SET, MAX_OPTIONS, MAX_QUESTION_CHARACTERS
 
 
@@ -28,11 +29,15 @@ class Example:
     source: str = "data"  # File and row, for messages.
     answer_type: str | None = None  # VQA's "yes/no", "number" or "other".
     options: tuple[str, ...] = ()  # For multiple choice. The answers are then some of these.
+    kind: Kind | None = None  # As it was written or saved. `kinds_of` infers the others.
+    group: str | None = None  # What it belongs to, such as a patient. No split parts a group.
 
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> Self:
         values = {field.name: row[field.name] for field in fields(cls) if field.name in row}
         values |= {name: tuple(row.get(name, ())) for name in ("images", "answers", "options")}
+        if isinstance(kind := row.get("kind"), Mapping):
+            values["kind"] = Kind.from_json(kind)
         return cls(**values)
 
     @property

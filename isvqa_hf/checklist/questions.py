@@ -1,27 +1,149 @@
-"""A checklist: the same few questions about every image set in a folder."""
+"""A checklist: the questions that are asked about every image set, and their kinds."""
 
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from isvqa_hf.data.photo_paths import padded_numbers, photos_at
-from isvqa_hf.data.tables.base import column_name, is_question
+from isvqa_hf.data.tables.base import is_question
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.kinds import TEXT, Kind, kinds_of, question_key, set_counts, split_kind
 from isvqa_hf.limits import MAX_CHECKLIST_QUESTIONS, MAX_QUESTIONS
-from isvqa_hf.metrics.wording import shown_types
+from isvqa_hf.metrics.wording import FEWEST_SETS, shown_types
 from isvqa_hf.records import Example, check_image_set, check_question
 from isvqa_hf.utils.files import read_json, read_text, write_json
 from isvqa_hf.utils.model_folder import QUESTIONS_FILE
 
+CHECKLIST_FILE = "checklist.json"
 _LIST_MARK = re.compile(r"^(?:[-*\u2022]|\d{1,3}[.)])\s+")
+_SAMPLE_QUESTIONS = 8
+_MOST_STRAYS = 0.1  # The share of a checklist's rows that may ask something else.
 
 
 @dataclass(frozen=True)
 class Checklist:
+    questions: list[str]  # In order, and without their kinds.
+    kinds: Mapping[str, Kind] = field(default_factory=dict)  # By `question_key`, where known.
+    set_sizes: tuple[int, ...] = ()  # The numbers of photos that the training sets had.
+    is_fixed: bool = True  # False for freely worded data, of which `questions` is only a sample.
+
+    @classmethod
+    def of(cls, examples: Sequence[Example]) -> Self:
+        """What a model learns from these examples."""
+        counts, usual = set_counts(examples)
+        wordings: dict[str, str] = {}
+        for example in examples:
+            if not example.options:
+                wordings.setdefault(question_key(example.question), example.question)
+        # A question may be asked only of some sets, such as the damaged ones.
+        own = [key for key in wordings if counts[key] >= min(usual, FEWEST_SETS)]
+        usual_rows = sum(counts[key] for key in own if counts[key] >= usual)
+        is_fixed = 0 < len(own) <= MAX_CHECKLIST_QUESTIONS and (
+            usual_rows >= (1 - _MOST_STRAYS) * sum(counts.values())
+        )
+        questions = [wordings[key] for key in own] if is_fixed else _sample_questions(examples)
+        kinds = kinds_of(examples)
+        kept = [*questions, *(example.question for example in examples if example.kind)]
+        sizes = tuple(sorted({example.image_count for example in examples} - {0}))
+        return cls(questions, {key: kinds[key] for key in map(question_key, kept)}, sizes, is_fixed)
+
+    @classmethod
+    def from_file(cls, path: Path, encoding: str | None = None) -> Self:
+        """One question a line. A question mark is added, by which a header shows a question."""
+        lines = read_text(path.expanduser(), encoding or "utf-8").splitlines()
+        written = {
+            (place := f"{path}, line {number}"): split_kind(_unquoted(line), place)
+            for number, line in enumerate(lines, start=1)
+            if line.strip(" \t,;") and not line.lstrip().startswith("#")
+        }
+        if not 0 < len(written) <= MAX_CHECKLIST_QUESTIONS:
+            raise IsvqaError(
+                f"{path} has {len(written):,} questions. Write 1 to {MAX_CHECKLIST_QUESTIONS}, "
+                "one a line."
+            )
+        has_marks = any(is_question(question) for question, _ in written.values())
+        questions: dict[str, str] = {}
+        kinds: dict[str, Kind] = {}
+        for place, (question, kind) in written.items():
+            check_question(question, place)
+            if not is_question(question):
+                if has_marks and not kind:
+                    raise IsvqaError(
+                        f"{place}: {question[:60]!r} has no question mark, though others do. Add "
+                        "one, or if it is a title, begin it with #."
+                    )
+                question = question.rstrip(".:") + "?"
+            questions.setdefault(key := question_key(question), question)
+            if kind and kinds.setdefault(key, kind) != kind:
+                raise IsvqaError(f"{place}: an earlier line gives it {kinds[key]}. Remove one.")
+        return cls(list(questions.values()), kinds)
+
+    @classmethod
+    def read(cls, folder: Path, *old: Any) -> Any:
+        """The one in a model's folder. Format version 3 kept only a few sample questions."""
+        if old:
+            return _Folder.read(folder, *old)
+        if (folder / CHECKLIST_FILE).is_file():
+            content = read_json(folder / CHECKLIST_FILE)
+            kinds = {key: Kind.from_json(kind) for key, kind in content["kinds"].items()}
+            sizes = tuple(content["set_sizes"])
+            return cls(content["questions"], kinds, sizes, content["is_fixed"])
+        if (folder / QUESTIONS_FILE).is_file():
+            return cls(read_json(folder / QUESTIONS_FILE), is_fixed=False)
+        return None
+
+    def write(self, folder: Path) -> None:
+        kinds = {key: kind.to_json() for key, kind in self.kinds.items()}
+        write_json(folder / CHECKLIST_FILE, vars(self) | {"kinds": kinds})
+
+    def __contains__(self, question: str) -> bool:
+        return question_key(question) in map(question_key, self.questions)
+
+    def kind_of(self, question: str) -> Kind:
+        return self.kinds.get(question_key(question), TEXT)
+
+    def with_kind(self, question: str) -> str:
+        """As a file of questions or a table's header has it: `How heavy is it? [number: g]`."""
+        kind = self.kinds.get(question_key(question))
+        return f"{question} {kind}" if kind else question
+
+    def applied_to(self, examples: Sequence[Example]) -> list[Example]:
+        """The examples, with this checklist's kinds where they have none of their own."""
+        return [
+            replace(example, kind=kind)
+            if not (example.kind or example.options)
+            and (kind := self.kinds.get(question_key(example.question)))
+            else example
+            for example in examples
+        ]
+
+
+def _unquoted(line: str) -> str:
+    """A spreadsheet saves a column with quotes around a comma, and with its empty neighbours."""
+    line = _LIST_MARK.sub("", " ".join(line.split())).rstrip(" ,;")
+    return line[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")+"', line) else line
+
+
+def _sample_questions(examples: Sequence[Example]) -> list[str]:
+    """The commonest question of each of the commonest types, and then the commonest others."""
+    types = shown_types(examples)
+    asked = Counter(
+        (name, e.question) for name, e in zip(types, examples, strict=True) if not e.options
+    )
+    ranked = [pair for pair, _ in asked.most_common()]
+    first = dict(reversed(ranked))
+    common = Counter(types).most_common(_SAMPLE_QUESTIONS)
+    leading = [first[name] for name, _ in common if name in first]
+    questions = dict.fromkeys([*leading, *(question for _, question in ranked)])
+    return list(questions)[:_SAMPLE_QUESTIONS]
+
+
+@dataclass(frozen=True)
+class _Folder:
     folder: Path
     sets: dict[str, tuple[str, ...]]  # The photos, by the path of their subfolder or single photo.
     questions: list[str]
@@ -80,54 +202,12 @@ def find_sets(folder: Path) -> dict[str, tuple[str, ...]]:
 
 
 def read_questions(path: Path, encoding: str | None = None) -> list[str]:
-    """One a line, each once. A question mark is added, which is how a table's header shows one."""
-    lines = {
-        number: _LIST_MARK.sub("", " ".join(line.split()))
-        for number, line in enumerate(read_text(path, encoding or "utf-8").splitlines(), start=1)
-        if line.strip(" \t,;") and not line.lstrip().startswith("#")
-    }
-    if not 0 < len(lines) <= MAX_CHECKLIST_QUESTIONS:
-        raise IsvqaError(
-            f"{path} has {len(lines):,} questions. Write 1 to {MAX_CHECKLIST_QUESTIONS}, "
-            "one a line."
-        )
-    questions: dict[str, str] = {}
-    lines = {number: _unquoted(line) for number, line in lines.items()}
-    has_marks = any(map(is_question, lines.values()))
-    for number, line in lines.items():
-        check_question(line, place := f"{path}, line {number}")
-        if not is_question(line):
-            if has_marks:
-                raise IsvqaError(
-                    f"{place}: {line[:60]!r} has no question mark, though others do. Add one, or "
-                    "if it is a title, begin it with #."
-                )
-            line = line.rstrip(".") + "?"
-        questions.setdefault(column_name(line), line)
-    return list(questions.values())
-
-
-def _unquoted(line: str) -> str:
-    """A spreadsheet saves a column with quotes around a comma, and with its empty neighbours."""
-    line = line.rstrip(" ,;")
-    return line[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")+"', line) else line
-
-
-_MOST = 8
+    return Checklist.from_file(path, encoding).questions
 
 
 def write_known_questions(folder: Path, examples: Sequence[Example]) -> None:
-    """The commonest question of each of the commonest types, and then the commonest others."""
-    types = shown_types(examples)
-    asked = Counter(
-        (name, e.question) for name, e in zip(types, examples, strict=True) if not e.options
-    )
-    ranked = [pair for pair, _ in asked.most_common()]
-    first = dict(reversed(ranked))
-    leading = [first[name] for name, _ in Counter(types).most_common(_MOST) if name in first]
-    questions = dict.fromkeys([*leading, *(question for _, question in ranked[:_MOST])])
-    write_json(folder / QUESTIONS_FILE, list(questions)[:_MOST])
+    write_json(folder / QUESTIONS_FILE, _sample_questions(examples))
 
 
 def read_known_questions(folder: Path) -> list[str]:
-    return read_json(folder / QUESTIONS_FILE) if (folder / QUESTIONS_FILE).is_file() else []
+    return found.questions if (found := Checklist.read(folder)) else []

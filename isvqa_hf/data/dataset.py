@@ -22,11 +22,14 @@ FEATURES = Features(
     source=Value("string"),
     answer_type=Value("string"),
     options=List(Value("string")),
+    kind={"name": Value("string"), "answers": List(Value("string")), "unit": Value("string")},
+    group=Value("string"),
 )
 
 
 def to_dataset(examples: Sequence[Example]) -> Dataset:
     columns = {name: [getattr(example, name) for example in examples] for name in FEATURES}
+    columns["kind"] = [kind and kind.to_json() for kind in columns["kind"]]
     return Dataset.from_dict(columns, features=FEATURES)
 
 
