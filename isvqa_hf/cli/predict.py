@@ -51,7 +51,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from isvqa_hf.checklist.questions import Checklist
-    from isvqa_hf.data.predictions import answered_table, predictions
+    from isvqa_hf.data import predictions
+    from isvqa_hf.data.predictions import answered_table
     from isvqa_hf.data.sources import open_tables
     from isvqa_hf.data.splits import swap_image_sets
     from isvqa_hf.utils.hardware import share_out
