@@ -40,13 +40,13 @@ def run(args: argparse.Namespace) -> None:
     files = LabelFiles(args.output)
     keys = photo_keys({photo: "--photos" for photos in checklist.sets.values() for photo in photos})
 
-    def create_app(address: str) -> Any:
+    def create_app() -> Any:
         from isvqa_hf.serving.label_app import create_label_app
         from isvqa_hf.serving.labelling import Labelling, labelling_order
 
         predictor = models.load_predictor(args, args.model, args.max_error)
         order = labelling_order(checklist, keys, files, args.test_fraction, args.seed)
         sure_from = options.doubt_threshold(args, predictor)
-        return create_label_app(Labelling(checklist, files, order, predictor, sure_from), address)
+        return create_label_app(Labelling(checklist, files, order, predictor, sure_from))
 
     listening.listen(args, create_app)

@@ -4,7 +4,9 @@ import argparse
 import asyncio
 import socket
 from collections.abc import Callable
+from ipaddress import ip_address
 from typing import Any
+from urllib.parse import quote
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
@@ -62,7 +64,8 @@ def add_arguments(parser: argparse.ArgumentParser, port: int) -> None:
     parser.add_argument(
         "--host",
         default="127.0.0.1",
-        help="The address to listen on (default: 127.0.0.1, which only this machine can reach).",
+        help="The address to listen on (default: 127.0.0.1, which only this machine can reach). "
+        "Any other needs the token in the printed link.",
     )
     parser.add_argument(
         "--port",
@@ -72,15 +75,14 @@ def add_arguments(parser: argparse.ArgumentParser, port: int) -> None:
     )
 
 
-def listen(args: argparse.Namespace, create_app: Callable[[str], Any]) -> None:
+def listen(args: argparse.Namespace, create_app: Callable[[], Any]) -> None:
     """The port is taken first, so that a busy one need not wait for a model to load."""
     import uvicorn
 
-    from isvqa_hf.cli.listening import ImpatientProtocol
+    from isvqa_hf.serving.guards import guarded, token_for
 
-    is_v6 = ":" in args.host
     try:
-        family = socket.AF_INET6 if is_v6 else socket.AF_INET
+        family = socket.AF_INET6 if ":" in args.host else socket.AF_INET
         listener = socket.create_server((args.host, args.port), family=family)
     except (OSError, OverflowError) as error:
         raise IsvqaError(
@@ -88,8 +90,9 @@ def listen(args: argparse.Namespace, create_app: Callable[[str], Any]) -> None:
         ) from error
     with listener:
         address, port = listener.getsockname()[:2]
-        app = create_app(address)
-        print(f"Serving on http://{f'[{address}]' if is_v6 else address}:{port}", flush=True)
+        token = token_for(address)
+        app = guarded(create_app(), address, token)
+        print(f"Serving on {link_to(address, port, token)}", flush=True)
         config = uvicorn.Config(
             app,
             http=ImpatientProtocol,
@@ -98,3 +101,10 @@ def listen(args: argparse.Namespace, create_app: Callable[[str], Any]) -> None:
             limit_concurrency=_MOST_CONNECTIONS,
         )
         uvicorn.Server(config).run([listener])
+
+
+def link_to(address: str, port: int, token: str | None) -> str:
+    """No browser elsewhere can open 0.0.0.0, so the machine's name stands for it."""
+    host = socket.gethostname() if ip_address(address).is_unspecified else address
+    link = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    return f"{link}/?token={quote(token, safe='')}" if token else link

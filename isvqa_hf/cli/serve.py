@@ -16,7 +16,5 @@ def run(args: argparse.Namespace) -> None:
     name = models.short_name(args.model)
     listening.listen(
         args,
-        lambda address: create_app(
-            models.load_predictor(args, args.model, args.max_error), address, name
-        ),
+        lambda: create_app(models.load_predictor(args, args.model, args.max_error), name),
     )

@@ -24,8 +24,8 @@ from isvqa_hf.serving.local_app import (
 _SHOWN = 8
 
 
-def create_app(predictor: Predictor, address: str = "127.0.0.1", name: str = "") -> Starlette:
-    """`address` is the one that is listened on, and `name` is the model's, for the page."""
+def create_app(predictor: Predictor, name: str = "") -> Starlette:
+    """`name` is the model's, for the page."""
     # One at a time: torch uses every core, and memory stays flat.
     worker, previewer = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
     description = {"name": name} | describe(predictor.record)
@@ -47,7 +47,7 @@ def create_app(predictor: Predictor, address: str = "127.0.0.1", name: str = "")
         return json_reply(description)
 
     routes = own_route("/ask", ask, "POST"), own_route("/preview", preview, "POST")
-    return local_app("ask", [*routes, own_route("/about", about)], address)
+    return local_app("ask", [*routes, own_route("/about", about)])
 
 
 def describe(record: TrainingRecord) -> dict[str, Any]:

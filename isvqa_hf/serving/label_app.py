@@ -17,7 +17,7 @@ from isvqa_hf.serving.labelling import Labelling
 from isvqa_hf.serving.local_app import json_reply, local_app, own_route, photo_reply, read_json
 
 
-def create_label_app(labelling: Labelling, address: str = "127.0.0.1") -> Starlette:
+def create_label_app(labelling: Labelling) -> Starlette:
     # The files have a thread of their own, so that saving never waits for the model.
     clerk, model, previewer = (ThreadPoolExecutor(1) for _ in range(3))
 
@@ -63,7 +63,7 @@ def create_label_app(labelling: Labelling, address: str = "127.0.0.1") -> Starle
         own_route("/photo", photo),
         own_route("/decide", decide, "POST"),
     ]
-    return local_app("label", routes, address)
+    return local_app("label", routes)
 
 
 def _decision_in(body: Any) -> tuple[str, str, dict[str, tuple[str, str]] | None]:

@@ -1,19 +1,16 @@
-"""What the local pages share: their guards and files, and reading and refusing a request."""
+"""What the local pages share: their files, and reading and refusing a request."""
 
 import base64
 import io
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from starlette.applications import Starlette
 from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
-from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
@@ -33,8 +30,8 @@ _POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none
 _SHOWN_SIDE = 1600
 
 
-def local_app(page: str, routes: Sequence[Route], address: str) -> Starlette:
-    """`page` names the files in pages/, and `address` is the one that is listened on."""
+def local_app(page: str, routes: Sequence[Route]) -> Starlette:
+    """`page` names the files in pages/."""
     names = (f"{page}.js", "common.js", "common.css", f"{page}.css")
     files = {"/": f"{page}.html"} | {f"/{name}": name for name in names}
 
@@ -42,26 +39,14 @@ def local_app(page: str, routes: Sequence[Route], address: str) -> Starlette:
         path = Path(__file__).with_name("pages") / files[request.url.path]
         return FileResponse(path, headers={"Content-Security-Policy": _POLICY})
 
-    # A web page could otherwise point its own name at this machine, and read the answers.
-    hosts = ["localhost", address, f"[{address}]"] if ip_address(address).is_loopback else ["*"]
     return Starlette(
         routes=[*routes, *(Route(url, file) for url in files)],
-        middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=hosts)],
         exception_handlers=dict.fromkeys([IsvqaError, HTTPException, ClientDisconnect], _refusal),
     )
 
 
 def own_route(path: str, endpoint: Any, method: str = "GET") -> Route:
-    """One that no other site's page may use."""
-
     async def guarded(request: Request) -> Response:
-        origin, site = request.headers.get("origin"), request.headers.get("sec-fetch-site")
-        # Over plain HTTP, browsers name the site only to loopback addresses.
-        is_foreign = (
-            not site and origin and origin.partition("://")[2] != request.headers.get("host")
-        )
-        if is_foreign or site in ("cross-site", "same-site"):
-            raise HTTPException(403, "Another site's page may not ask.")
         try:
             return await endpoint(request)
         finally:
