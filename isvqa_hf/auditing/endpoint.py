@@ -22,8 +22,8 @@ from isvqa_hf.data.checks import photo_places
 from isvqa_hf.data.photos import Photo, photo_keys
 from isvqa_hf.errors import IsvqaError, cause_of
 from isvqa_hf.inference.prompts import Prompting, user_message
-from isvqa_hf.inference.protocol import Answer
-from isvqa_hf.inference.writers import Asked, Writer
+from isvqa_hf.inference.protocol import Explanation
+from isvqa_hf.inference.writers import Writer, read_reply
 from isvqa_hf.records import Example
 from isvqa_hf.utils.files import PathLike
 from isvqa_hf.utils.model_folder import require_known_version
@@ -109,6 +109,7 @@ class EndpointPredictor(Writer):
         max_requests: int | None = None,
         reply_cache: PathLike | None = None,
     ) -> None:
+        super().__init__()
         self.prompting = Prompting(**prompting or {})
         options = {"temperature": 0, "max_completion_tokens": self.prompting.max_new_tokens}
         options |= request_options or {}
@@ -117,35 +118,41 @@ class EndpointPredictor(Writer):
         self.concurrency, self.max_requests = concurrency, max_requests
         self.cache = ReplyCache(reply_cache)
 
-    def answer_one(self, asked: Asked) -> list[Answer]:
-        return [Answer(answer=asked.answer_in(self._reply(asked)), score=None)]
+    def answer_set(
+        self,
+        questions: Sequence[Example],
+        photos: Sequence[Photo | None],
+        top_k: int,
+        explains: bool,
+    ) -> list[Explanation]:
+        return [read_reply(self._reply(asked, photos), asked) for asked in questions]
 
-    def answer_all(
+    def write_all(
         self, examples: Sequence[Example], region_store: PathLike | None, batch_size: int | None
-    ) -> list[list[Answer]]:
-        keys, questions = photo_keys(photo_places(examples)), list(map(Asked.of, examples))
+    ) -> list[Explanation]:
+        keys, questions = photo_keys(photo_places(examples)), examples
         requests = [self._name_of(asked, keys) for asked in questions]
         replies = self.cache.known(set(requests))
-        todo: dict[str, Asked] = {}
+        todo: dict[str, Example] = {}
         for request, asked in zip(requests, questions, strict=True):
             if request not in replies:
                 todo.setdefault(request, asked)
         self._announce(list(todo.values()), len(replies))
         replies |= self._send(todo)
         return [
-            [Answer(answer=asked.answer_in(replies[request]), score=None)]
+            read_reply(replies[request], asked)
             for asked, request in zip(questions, requests, strict=True)
         ]
 
-    def _name_of(self, asked: Asked, keys: Mapping[str, str]) -> str:
+    def _name_of(self, asked: Example, keys: Mapping[str, str]) -> str:
         """A hash of all that decides the reply."""
-        client, photos = self.client, [photo and keys[str(photo)] for photo in asked.photos]
+        client, photos = self.client, [photo and keys[str(photo)] for photo in asked.images]
         wording = self.prompting.wording(asked.question, asked.options)
         parts = client.url, client.model, client.options, self.prompting.image_size, wording, photos
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
-    def _announce(self, todo: Sequence[Asked], known: int) -> None:
-        photos = sum(photo is not None for asked in todo for photo in asked.photos)
+    def _announce(self, todo: Sequence[Example], known: int) -> None:
+        photos = sum(photo is not None for asked in todo for photo in asked.images)
         plan = f"{len(todo):,} requests with {photos:,} photos to {self.client.url}"
         if self.max_requests is not None and len(todo) > self.max_requests:
             raise IsvqaError(
@@ -154,7 +161,7 @@ class EndpointPredictor(Writer):
             )
         logger.info("Making %s. %s replies are in the cache.", plan, f"{known:,}")
 
-    def _send(self, todo: Mapping[str, Asked]) -> dict[str, str]:
+    def _send(self, todo: Mapping[str, Example]) -> dict[str, str]:
         """After a failure or Ctrl-C, the open requests still reach the cache, and no more begin."""
         stopped, replies = Event(), {}
 
@@ -162,7 +169,7 @@ class EndpointPredictor(Writer):
             if stopped.is_set():
                 return
             try:
-                replies[request] = self._reply(todo[request])
+                replies[request] = self._reply(todo[request], todo[request].images)
                 self.cache.add(request, replies[request])
             except BaseException:
                 stopped.set()
@@ -183,9 +190,9 @@ class EndpointPredictor(Writer):
             ) from None
         return replies
 
-    def _reply(self, asked: Asked) -> str:
+    def _reply(self, asked: Example, photos: Sequence[Photo | None]) -> str:
         wording = self.prompting.wording(asked.question, asked.options)
-        return self.client.reply(user_message(wording, asked.photos, self._image_part), asked.place)
+        return self.client.reply(user_message(wording, photos, self._image_part), asked.source)
 
     def _image_part(self, photo: Photo) -> dict[str, Any]:
         jpeg = jpeg_to_send(self.prompting.shown(photo))

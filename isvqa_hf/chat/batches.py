@@ -101,13 +101,15 @@ class Turn(NamedTuple):
 @dataclass(frozen=True)
 class PixelBatches:
     processor: ChatProcessor
+    photo_of: Callable[[Any], Any] = str
 
     def __call__(self, turns: Sequence[Turn]) -> Batch:
         processor = self.processor
         texts = [processor.prompt(turn.wording, turn.photos) + turn.reply.text for turn in turns]
         inputs = processor.stock(
             images=[
-                [processor.prompting.shown(p) for p in t.photos if p is not None] for t in turns
+                [processor.prompting.shown(self.photo_of(p)) for p in t.photos if p is not None]
+                for t in turns
             ],
             text=texts,
             images_kwargs=processor.image_options,

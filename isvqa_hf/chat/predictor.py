@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -16,11 +15,11 @@ from isvqa_hf.chat.loading import open_chat
 from isvqa_hf.chat.model import ChatModel, quickest_model
 from isvqa_hf.chat.processor import ChatProcessor, Reply
 from isvqa_hf.data.checks import photo_places
-from isvqa_hf.data.photos import fingerprint, photo_keys
+from isvqa_hf.data.photos import Photo, fingerprint, photo_keys
 from isvqa_hf.inference.kv_cache import CACHE_BYTES
-from isvqa_hf.inference.protocol import Answer, TrainingRecord
-from isvqa_hf.inference.writers import Asked, Writer
-from isvqa_hf.metrics.calibration import TEMPERATURES, threshold_for
+from isvqa_hf.inference.protocol import Answer, Explanation, TrainingRecord
+from isvqa_hf.inference.writers import Writer, read_reply
+from isvqa_hf.metrics.calibration import TEMPERATURES, Calibration
 from isvqa_hf.modeling.loading.int8 import quantize
 from isvqa_hf.processing.batching import batches_in_set_order
 from isvqa_hf.records import Example, RegionSet
@@ -41,9 +40,6 @@ class ChatPredictor(Writer):
         max_error: Abstain below the confidence at which validation supports this share of errors.
     """
 
-    folder: Path | None = None
-    """Where `from_pretrained` found the adapters."""
-
     def __init__(
         self,
         model: ChatModel,
@@ -53,7 +49,7 @@ class ChatPredictor(Writer):
     ) -> None:
         self.model, self.processor, self.precision = model, processor, precision
         self.prompting, self.device = processor.prompting, model.stock.device
-        self.threshold = threshold_for(processor.calibration, max_error)
+        super().__init__(max_error)
         self.tower = TowerExtractor(model.stock, processor)
         self._recent: Any = LRUCache(CACHE_BYTES, lambda photo: photo.features.nbytes)
 
@@ -88,6 +84,10 @@ class ChatPredictor(Writer):
         return predictor
 
     @property
+    def calibration(self) -> Calibration | None:
+        return self.processor.calibration
+
+    @property
     def record(self) -> TrainingRecord:
         processor = self.processor
         found = TrainingRecord.read(self.folder, processor.priors, processor.calibration)
@@ -104,32 +104,46 @@ class ChatPredictor(Writer):
         keys = store.provide(self.tower, places)
         return SharedBatches(self.processor, lambda path: store[keys[path]]), keys
 
-    def answer_all(
+    def write_all(
         self, examples: Sequence[Example], region_store: PathLike | None, batch_size: int | None
-    ) -> list[list[Answer]]:
+    ) -> list[Explanation]:
         batches, _ = self.batches_for(examples, region_store)
-        found: dict[int, list[Answer]] = {}
-        groups = list(_groups(examples, batch_size or BATCH_SIZE))
-        for rows in tqdm(groups, desc="Answering", unit="batch", delay=1, leave=None):
-            answers = self._answers([Asked.of(examples[row]) for row in rows], batches)
-            found |= dict(zip(rows, answers, strict=True))
-        return [found[row] for row in range(len(examples))]
+        return self._in_batches(examples, batches, batch_size)
 
-    def answer_one(self, asked: Asked) -> list[Answer]:
-        if not self.model.reads_stored_tokens:
-            return self._answers([asked], PixelBatches(self.processor))[0]
-        photos = asked.photos
+    def answer_set(
+        self,
+        questions: Sequence[Example],
+        photos: Sequence[Photo | None],
+        top_k: int,
+        explains: bool,
+    ) -> list[Explanation]:
         numbers: Any = tuple(None if photo is None else n for n, photo in enumerate(photos))
-        batches = SharedBatches(self.processor, lambda number: self._regions(photos[number]))
-        return self._answers([asked._replace(photos=numbers)], batches)[0]
+        batches: Batches = (
+            SharedBatches(self.processor, lambda number: self._regions(photos[number]))
+            if self.model.reads_stored_tokens
+            else PixelBatches(self.processor, photos.__getitem__)
+        )
+        found = self._in_batches([replace(q, images=numbers) for q in questions], batches, None)
+        return [own._replace(answers=own.answers[:top_k]) for own in found]
 
     def confidence_table(
         self, examples: Sequence[Example], region_store: PathLike | None, batch_size: int | None
     ) -> tuple[list[str], NDArray[Any]]:
         """The best answers, and [questions, TEMPERATURES] of their confidence."""
-        best = [answers[0] for answers in self.answer_all(examples, region_store, batch_size)]
+        ranked = self.rank(examples, 1, region_store, batch_size)
+        best = [answers[0] if answers else Answer(answer="", score=0.0) for answers in ranked]
         chances = np.array([[answer["score"] ** self._temperature] for answer in best])
         return [answer["answer"] for answer in best], chances ** (1 / TEMPERATURES)
+
+    def _in_batches(
+        self, examples: Sequence[Example], batches: Batches, batch_size: int | None
+    ) -> list[Explanation]:
+        found: dict[int, Explanation] = {}
+        groups = list(_groups(examples, batch_size or BATCH_SIZE))
+        for rows in tqdm(groups, desc="Answering", unit="batch", delay=1, leave=None):
+            answers = self._answers([examples[row] for row in rows], batches)
+            found |= dict(zip(rows, answers, strict=True))
+        return [found[row] for row in range(len(examples))]
 
     @property
     def _temperature(self) -> float:
@@ -142,32 +156,34 @@ class ChatPredictor(Writer):
         return regions
 
     @torch.no_grad()
-    def _answers(self, questions: Sequence[Asked], batches: Batches) -> list[list[Answer]]:
+    def _answers(self, questions: Sequence[Example], batches: Batches) -> list[Explanation]:
         """Either all of the questions have options, or none has."""
         processor, choosing = self.processor, bool(questions[0].options)
         reply = processor.first_letter if choosing else Reply()
         turns = [
-            Turn(self.prompting.wording(q.question, q.options), q.photos, q.place, reply)
+            Turn(self.prompting.wording(q.question, q.options), q.images, q.source, reply)
             for q in questions
         ]
         batch = {name: value.to(self.device) for name, value in batches(turns).items()}
+        model, power = self.model.eval(), 1 / self._temperature
         with hardware.autocast(self.precision, self.device):
             if choosing:
-                logits = self.model.eval().answer_logits(**batch)[:, processor.letter_ids].float()
-                found = list(map(_ranked_options, questions, logits))
-            else:
-                written = self.model.eval().write(self.prompting.max_new_tokens, **batch)
-                found = [
-                    [(asked.answer_in(processor.decode(ids)), chance)]
-                    for asked, (ids, chance) in zip(questions, written, strict=True)
+                logits = model.answer_logits(**batch)[:, processor.letter_ids].float()
+                return [
+                    _ranked_options(asked.options, own, power)
+                    for asked, own in zip(questions, logits, strict=True)
                 ]
-        power = 1 / self._temperature
-        return [[Answer(answer=text, score=chance**power) for text, chance in row] for row in found]
+            written = model.write(self.prompting.max_new_tokens, **batch)
+        return [
+            read_reply(processor.decode(ids), asked, chance**power)
+            for asked, (ids, chance) in zip(questions, written, strict=True)
+        ]
 
 
-def _ranked_options(asked: Asked, logits: torch.Tensor) -> list[tuple[str, float]]:
-    chances = logits[: len(asked.options)].softmax(0).tolist()
-    return sorted(zip(asked.options, chances, strict=True), key=lambda pair: -pair[1])
+def _ranked_options(options: Sequence[str], logits: torch.Tensor, power: float) -> Explanation:
+    chances = (logits[: len(options)].softmax(0) ** power).tolist()
+    ranked = sorted(zip(options, chances, strict=True), key=lambda pair: -pair[1])
+    return Explanation([Answer(answer=option, score=chance) for option, chance in ranked])
 
 
 def _groups(examples: Sequence[Example], size: int) -> Iterator[list[int]]:

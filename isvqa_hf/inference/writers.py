@@ -1,108 +1,62 @@
 """What all systems that reply in text share: local chat models, servers and functions."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple
+from typing import Any
 
-import torch
 from tqdm.auto import tqdm
 
 from isvqa_hf.choices import chosen_option
-from isvqa_hf.data.dataset import Data, examples_of
-from isvqa_hf.data.photos import Photo, photo_set, with_blank_photos
-from isvqa_hf.data.predictions import Prediction, exported_id
+from isvqa_hf.data.photos import Photo, with_blank_photos
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.inference.prompts import Prompting
-from isvqa_hf.inference.protocol import Answer, Explanation, Photos, TrainingRecord
-from isvqa_hf.records import AttendedRegion, Example, check_options, check_question
+from isvqa_hf.inference.protocol import Answer, Explanation, Predictor
+from isvqa_hf.records import Example
+from isvqa_hf.replies import Unusable, final_answer, unusable
 from isvqa_hf.utils.files import PathLike
 
 
-class Asked(NamedTuple):
-    question: str
-    options: Sequence[str]
-    photos: tuple[Photo | None, ...]
-    place: str
+def read_reply(
+    reply: str, asked: Example, score: float | None = None, fault: Unusable | None = None
+) -> Explanation:
+    """The option that a reply picks, or its answer without the full stop.
 
-    @classmethod
-    def of(cls, example: Example) -> "Asked":
-        return cls(example.question, example.options, example.images, example.source)
+    Args:
+        fault: What the system itself said was wrong with the reply.
+    """
+    reply = reply.encode(errors="replace").decode()  # JSON can spell half a character.
+    text = final_answer(reply).strip()
+    answer = chosen_option(text, asked.options, letters_first=True)
+    if fault := fault or (None if answer in asked.options else unusable(reply)):
+        return Explanation([], unusable=fault)
+    if answer not in asked.options and ". " not in text:
+        answer = text.removesuffix(".")
+    return Explanation([Answer(answer=answer, score=score)])
 
-    def answer_in(self, reply: str) -> str:
-        """The option that a reply picks, or the reply without its full stop."""
-        text = reply.encode(errors="replace").decode().strip()  # JSON can spell half a character.
-        picked = chosen_option(text, self.options, letters_first=True)
-        return picked if picked in self.options or ". " in text else text.removesuffix(".")
 
+class Writer(Predictor):
+    """A system that is given a prompt and whole photos."""
 
-class Writer(ABC):
-    """A `Predictor` that shows no attention. A subclass says how it gets its answers."""
-
-    has_regions: ClassVar[bool] = False
-    reads_photos = True
-    device = torch.device("cpu")
-    threshold = 0.0
     prompting: Prompting
 
     @abstractmethod
-    def answer_all(
+    def write_all(
         self, examples: Sequence[Example], region_store: PathLike | None, batch_size: int | None
-    ) -> list[list[Answer]]:
-        """For each question its answers, the best first."""
+    ) -> list[Explanation]:
+        """`answer_all`, for the photos as they are."""
 
-    @abstractmethod
-    def answer_one(self, asked: Asked) -> list[Answer]:
-        """The same for photos that need not be files, and of which nothing is kept on disk."""
-
-    @property
-    def record(self) -> TrainingRecord:
-        return TrainingRecord()
-
-    def __call__(
-        self, question: str, images: Photos, top_k: int = 5, options: Sequence[str] = ()
-    ) -> list[Answer]:
-        """One written answer, or the likeliest options. None at all where it abstains."""
-        return self.explain(question, images, top_k, options).answers
-
-    def explain(
-        self, question: str, images: Photos, top_k: int = 5, options: Sequence[str] = ()
-    ) -> Explanation:
-        check_question(question, "The question")
-        check_options(options, "The question")
-        if top_k < 1:
-            raise IsvqaError(f"top_k is {top_k}. Ask for at least one answer.")
-        answers = self.answer_one(Asked(question, options, (*photo_set(images),), "The question"))
-        return Explanation(answers[:top_k] if self._is_sure(answers[0]) else [], [])
-
-    def predict(
+    def answer_all(
         self,
-        dataset: Data,
-        region_store: PathLike | None = None,
-        batch_size: int | None = None,
-        zero_features: bool = False,
-    ) -> list[Prediction]:
-        """The best answer to each question, in order. It is "" where the predictor abstains."""
-        examples = examples_of(dataset)
+        examples: Sequence[Example],
+        top_k: int,
+        region_store: PathLike | None,
+        batch_size: int | None,
+        zero_features: bool,
+    ) -> list[Explanation]:
         shown = with_blank_photos(examples) if zero_features else examples
-        return [
-            Prediction(
-                question_id=exported_id(example.question_id),
-                answer=best["answer"] if self._is_sure(best) else "",
-                score=best["score"],
-            )
-            for example, (best, *_) in zip(
-                examples, self.answer_all(shown, region_store, batch_size), strict=True
-            )
-        ]
-
-    def attend(
-        self, dataset: Data, region_store: PathLike | None = None
-    ) -> list[list[AttendedRegion]]:
-        return [[] for _ in range(len(dataset))]
-
-    def _is_sure(self, answer: Answer) -> bool:
-        return not self.threshold or answer["score"] >= self.threshold
+        found = self.write_all(shown, region_store, batch_size)
+        return [own._replace(answers=own.answers[:top_k]) for own in found]
 
 
 class FunctionPredictor(Writer):
@@ -116,23 +70,33 @@ class FunctionPredictor(Writer):
     def __init__(
         self, function: Callable[..., Any], prompting: Mapping[str, Any] | None = None
     ) -> None:
+        super().__init__()
         self.function = function
         self.prompting = Prompting(**{"instruction": "", **(prompting or {})})
 
-    def answer_all(
-        self, examples: Sequence[Example], region_store: PathLike | None, batch_size: int | None
-    ) -> list[list[Answer]]:
-        progress = tqdm(examples, desc="Answering", unit="question", delay=1)
-        return [self.answer_one(Asked.of(example)) for example in progress]
+    def answer_set(
+        self,
+        questions: Sequence[Example],
+        photos: Sequence[Photo | None],
+        top_k: int,
+        explains: bool,
+    ) -> list[Explanation]:
+        return [self._answer(asked, photos) for asked in questions]
 
-    def answer_one(self, asked: Asked) -> list[Answer]:
-        photos = [None if photo is None else self.prompting.shown(photo) for photo in asked.photos]
-        match reply := self.function(self.prompting.wording(asked.question, asked.options), photos):
+    def write_all(
+        self, examples: Sequence[Example], region_store: PathLike | None, batch_size: int | None
+    ) -> list[Explanation]:
+        progress = tqdm(examples, desc="Answering", unit="question", delay=1)
+        return [self._answer(example, example.images) for example in progress]
+
+    def _answer(self, asked: Example, photos: Sequence[Photo | None]) -> Explanation:
+        shown = [None if photo is None else self.prompting.shown(photo) for photo in photos]
+        match reply := self.function(self.prompting.wording(asked.question, asked.options), shown):
             case str():
-                return [Answer(answer=asked.answer_in(reply), score=None)]
+                return read_reply(reply, asked)
             case (str(text), Real() as score) if 0 <= float(score) <= 1:
-                return [Answer(answer=asked.answer_in(text), score=float(score))]
+                return read_reply(text, asked, float(score))
         raise IsvqaError(
-            f"{asked.place}: the function returned {reply!r:.60}. Return text, or text and a "
+            f"{asked.source}: the function returned {reply!r:.60}. Return text, or text and a "
             "confidence from 0 to 1."
         )
