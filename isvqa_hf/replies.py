@@ -49,10 +49,8 @@ def final_answer(reply: str) -> str:
     if not _ANY_MARK.search(reply):
         return reply
     text = _CLOSES.split(reply)[-1]
-    if len(parts := _CLOSES_ANSWER.split(text)) > 1:
-        text = parts[-2]
-    else:
-        text = _OPENS.split(text)[0]
+    *closed, rest = _CLOSES_ANSWER.split(text)
+    text = closed[-1] if closed else _OPENS.split(rest)[0]
     text = _OPENS_ANSWER.split(text)[-1]
     return reply if text == reply else text.strip()
 

@@ -1,9 +1,10 @@
 """The base class of every system that answers: our models, chat models, servers and functions."""
 
+import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import (
@@ -18,14 +19,16 @@ from typing import (
     overload,
 )
 
-from isvqa_hf.checklist.questions import read_known_questions
+from isvqa_hf.checklist.questions import Checklist
 from isvqa_hf.data.dataset import Data, examples_of
 from isvqa_hf.data.image_sets import SeenPhotos
 from isvqa_hf.data.photos import Photo, photo_set
 from isvqa_hf.data.predictions import PlacedBox, Prediction, exported_id
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.kinds import TEXT, question_key, split_kind
 from isvqa_hf.metrics import AnswerPriors
 from isvqa_hf.metrics.calibration import Calibration, threshold_for
+from isvqa_hf.metrics.wording import FamiliarWording
 from isvqa_hf.records import AttendedRegion, Example, check_options, check_question
 from isvqa_hf.replies import Unusable
 from isvqa_hf.utils.files import PathLike, read_json
@@ -34,7 +37,11 @@ from isvqa_hf.utils.model_folder import RESULTS_FILE
 if TYPE_CHECKING:
     import torch
 
+logger = logging.getLogger(__name__)
+
 Photos: TypeAlias = Photo | Sequence[Photo | None]
+
+_CHANCE_OF_UNFAMILIAR = 0.05
 
 
 class Answer(TypedDict):
@@ -55,6 +62,14 @@ class Explanation(NamedTuple):
     declined: str | None = None  # Why the model does not take the question.
 
 
+class ChecklistAnswer(Prediction):
+    question: str
+    kind: dict[str, Any]  # As `Kind.to_json` gives it.
+    needs_person: bool
+    reason: NotRequired[str]  # Why a person should look.
+    regions: NotRequired[list[AttendedRegion]]
+
+
 @dataclass(frozen=True)
 class TrainingRecord:
     """What is known of a system's training."""
@@ -73,6 +88,7 @@ class TrainingRecord:
     ) -> Self:
         """With what a model's folder holds, if it came from one."""
         path = folder and folder / RESULTS_FILE
+        checklist = Checklist.read(folder) if folder else None
         results = read_json(path) if path and path.is_file() else {}
         return cls(
             priors,
@@ -80,7 +96,7 @@ class TrainingRecord:
             SeenPhotos.read(folder) if folder else None,
             history=results.get("history", []),
             validation=results.get("validation"),
-            questions=read_known_questions(folder) if folder else [],
+            questions=checklist.questions if checklist else [],
         )
 
 
@@ -97,6 +113,9 @@ class Predictor(ABC):
     folder: Path | None = None
     """Where `from_pretrained` found what training saved."""
 
+    doubtful_below = 0.7
+    """Without a `max_error`, a checklist's answer of less confidence needs a person."""
+
     def __init__(self, max_error: float | None = None) -> None:
         self.max_error = max_error
         self.threshold = threshold_for(self.calibration, max_error)
@@ -111,7 +130,9 @@ class Predictor(ABC):
     ) -> list[Explanation]:
         """About photos that need not be files, and of which nothing is kept on disk.
 
-        The questions' own `images` are empty. Regions and shares are needed only if it `explains`.
+        The questions' own `images` only name them. Regions and shares are needed only if it
+        `explains`. Here and in `answer_all`, answers that do not fit a question's `kind` are
+        dropped afterwards, so a subclass puts first those that do.
         """
 
     @abstractmethod
@@ -141,6 +162,15 @@ class Predictor(ABC):
         return None
 
     @property
+    def familiar(self) -> FamiliarWording | None:
+        return None
+
+    @cached_property
+    def checklist(self) -> Checklist | None:
+        """The questions that it was trained on, with their kinds."""
+        return Checklist.read(self.folder) if self.folder else None
+
+    @property
     def record(self) -> TrainingRecord:
         """What the system was trained on, and how that went."""
         return TrainingRecord()
@@ -167,14 +197,54 @@ class Predictor(ABC):
         The list is empty where the predictor abstains.
         """
         texts = [questions] if isinstance(questions, str) else questions
-        answers = [found.answers for found in self._asked(texts, images, top_k, options, False)]
+        asked, found = self._about_set(texts, images, top_k, options, False)
+        answers = [self._given(*pair).answers for pair in zip(asked, found, strict=True)]
         return answers[0] if isinstance(questions, str) else answers
 
     def explain(
         self, question: str, images: Photos, top_k: int = 5, options: Sequence[str] = ()
     ) -> Explanation:
         """The best answers to one question, the most attended regions and each photo's share."""
-        return self._asked([question], images, top_k, options, True)[0]
+        [asked], [found] = self._about_set([question], images, top_k, options, True)
+        return self._given(asked, found)
+
+    def answer_checklist(
+        self,
+        photos: Photos,
+        questions: Checklist | Sequence[str] | None = None,
+        max_error: float | None = None,
+        with_regions: bool = False,
+    ) -> list[ChecklistAnswer]:
+        """Every question's answer about one set, and whether a person should look at it.
+
+        Args:
+            questions: By default, the model's own.
+            max_error: By default, the predictor's own. No answer is left blank for it.
+        """
+        if questions is None and not (self.checklist and self.checklist.is_fixed):
+            raise IsvqaError("This model was trained on no checklist. Give it the questions.")
+        given: Any = self.checklist if questions is None else questions
+        if isinstance(given, Checklist):
+            given = list(map(given.with_kind, given.questions))
+        texts = [given] if isinstance(given, str) else given
+        asked, found = self._about_set(texts, photos, 1, (), with_regions)
+        answers = self._checked(asked, found, max_error)
+        for answer, own in zip(answers, found, strict=True):
+            if with_regions:
+                answer["regions"] = list(own.regions)
+        return answers
+
+    def answer_checklists(
+        self,
+        dataset: Data,
+        region_store: PathLike | None = None,
+        batch_size: int | None = None,
+        zero_features: bool = False,
+        max_error: float | None = None,
+    ) -> list[ChecklistAnswer]:
+        """`answer_checklist` for the questions of many sets, given as for `predict`."""
+        asked, found = self._about_files(dataset, 1, region_store, batch_size, zero_features)
+        return self._checked(asked, found, max_error)
 
     def attend_to(self, question: str, images: Photos) -> list[AttendedRegion]:
         """The regions of `explain`."""
@@ -191,11 +261,10 @@ class Predictor(ABC):
 
         With `zero_features` the system sees nothing of what is in the photos.
         """
-        examples = examples_of(dataset)
-        found = self.answer_all(examples, 1, region_store, batch_size, zero_features)
+        asked, found = self._about_files(dataset, 1, region_store, batch_size, zero_features)
         return [
-            _prediction(example, own, self._is_sure(own))
-            for example, own in zip(examples, found, strict=True)
+            _prediction(example, own, not self._abstains(example, own))
+            for example, own in zip(asked, found, strict=True)
         ]
 
     def rank(
@@ -207,8 +276,8 @@ class Predictor(ABC):
         zero_features: bool = False,
     ) -> list[list[Answer]]:
         """Like `predict`, but with each question's `top_k` answers, and without abstaining."""
-        how = top_k, region_store, batch_size, zero_features
-        return [found.answers for found in self.answer_all(examples_of(dataset), *how)]
+        _, found = self._about_files(dataset, top_k, region_store, batch_size, zero_features)
+        return [own.answers for own in found]
 
     def attend(
         self, dataset: Data, region_store: PathLike | None = None
@@ -216,28 +285,126 @@ class Predictor(ABC):
         """For each question, the few regions that got the most attention, in falling order."""
         return [[] for _ in range(len(dataset))]
 
-    def _asked(
+    def with_kinds(self, examples: Sequence[Example]) -> Sequence[Example]:
+        """A question without a kind of its own gets the one that it had in training."""
+        return self.checklist.applied_to(examples) if self.checklist else examples
+
+    def _about_set(
         self,
         texts: Sequence[str],
         images: Photos,
         top_k: int,
         options: Sequence[str],
         explains: bool,
-    ) -> list[Explanation]:
+    ) -> tuple[Sequence[Example], list[Explanation]]:
         if top_k < 1:
             raise IsvqaError(f"top_k is {top_k}. Ask for at least one answer.")
-        check_options(options, "The question")
-        questions = []
-        for number, text in enumerate(texts):
-            check_question(text, place := "The question")
-            questions.append(Example(str(number), text, (), source=place, options=tuple(options)))
-        found = self.answer_set(questions, photo_set(images), top_k, explains)
+        check_options(options, place := "The question")
+        photos, questions = photo_set(images), []
+        names = tuple(_name_of(photo, number) for number, photo in enumerate(photos, start=1))
+        for number, text in enumerate(texts, start=1):
+            check_question(text, place)
+            wording, kind = split_kind(text, place)
+            question = Example(str(number), wording, names, source=place, options=tuple(options))
+            questions.append(question if options else replace(question, kind=kind))
+        asked = self.with_kinds(questions)
+        found = self._reviewed(asked, self.answer_set(asked, photos, top_k, explains))
+        if asked and (warning := self._unusual_size(asked[0])):
+            logger.warning("%s Do not trust it here.", warning)
+        return asked, found
+
+    def _about_files(
+        self,
+        dataset: Data,
+        top_k: int,
+        region_store: PathLike | None,
+        batch_size: int | None,
+        zero_features: bool,
+    ) -> tuple[Sequence[Example], list[Explanation]]:
+        asked = self.with_kinds(examples_of(dataset))
+        found = self.answer_all(asked, top_k, region_store, batch_size, zero_features)
+        return asked, self._reviewed(asked, found)
+
+    def _reviewed(self, asked: Sequence[Example], found: list[Explanation]) -> list[Explanation]:
+        """Kept to each question's kind, and with a word on what is unlike training."""
+        strange = self._unusual_questions([example.question for example in asked])
+        # Some in every hundred are so by chance.
+        if len(strange) > _CHANCE_OF_UNFAMILIAR * len(asked):
+            more = f" and {len(strange) - 1:,} more are" if len(strange) > 1 else " is"
+            logger.warning(
+                "%r%s unlike the questions that this model was trained on. Do not trust it here.",
+                strange[0][:80],
+                more,
+            )
+        reasons = dict.fromkeys(strange, "The question is unlike those that it was trained on.")
         return [
-            own if self._is_sure(own) else own._replace(answers=[], photo=None) for own in found
+            kept_to_kind(example, own)._replace(
+                unfamiliar=reasons.get(example.question) or self._unusual_size(example)
+            )
+            for example, own in zip(asked, found, strict=True)
         ]
 
-    def _is_sure(self, found: Explanation) -> bool:
-        return not (self.threshold and found.answers and found.answers[0]["score"] < self.threshold)
+    def _unusual_questions(self, questions: Sequence[str]) -> list[str]:
+        if self.checklist and self.checklist.is_fixed:
+            known = set(map(question_key, self.checklist.questions))
+            return [question for question in questions if question_key(question) not in known]
+        return self.familiar.unfamiliar(questions) if self.familiar else []
+
+    def _unusual_size(self, example: Example) -> str | None:
+        sizes = self.checklist.set_sizes if self.checklist and self.reads_photos else ()
+        if not sizes or min(sizes) <= (count := example.image_count) <= max(sizes):
+            return None
+        usual = " to ".join(map(str, sorted({min(sizes), max(sizes)})))
+        photos = "1 photo" if count == 1 else f"{count} photos"
+        return f"The set has {photos}, and the model was trained on sets of {usual}."
+
+    def _doubt(self, example: Example, found: Explanation, max_error: float | None) -> str | None:
+        """Why a person should look at an answer."""
+        if not found.answers:
+            return found.declined or f"The reply was {found.unusable}."
+        least = self.doubtful_below
+        if max_error is not None:
+            least = threshold_for(self.calibration, max_error)
+        score = found.answers[0]["score"]
+        is_unsure = score is not None and score < least
+        return found.unfamiliar or ("The model is not sure enough." if is_unsure else None)
+
+    def _abstains(self, example: Example, found: Explanation) -> bool:
+        return bool(self.threshold and self._doubt(example, found, self.max_error))
+
+    def _given(self, example: Example, found: Explanation) -> Explanation:
+        return found._replace(answers=[], photo=None) if self._abstains(example, found) else found
+
+    def _checked(
+        self, asked: Sequence[Example], found: list[Explanation], max_error: float | None
+    ) -> list[ChecklistAnswer]:
+        answers: list[Any] = []
+        for example, own in zip(asked, found, strict=True):
+            doubt = self._doubt(example, own, self.max_error if max_error is None else max_error)
+            more = {"question": example.question, "kind": (example.kind or TEXT).to_json()}
+            verdict = {"needs_person": bool(doubt)} | ({"reason": doubt} if doubt else {})
+            answers.append({**_prediction(example, own, True), **more, **verdict})
+        return answers
+
+
+def kept_to_kind(example: Example, found: Explanation) -> Explanation:
+    """Only the answers that fit the question's kind, each once and in its spelling."""
+    if example.options or not (example.kind and found.answers):
+        return found
+    kept: dict[str, Answer] = {}
+    for answer in found.answers:
+        if (text := example.kind.fit(answer["answer"])) is not None:
+            kept.setdefault(text, {**answer, "answer": text})
+    if kept:
+        return found._replace(answers=list(kept.values()))
+    said = found.answers[0]["answer"]
+    return Explanation([], declined=f"The reply {said[:60]!r} does not fit {example.kind}.")
+
+
+def _name_of(photo: Photo | None, number: int) -> str | None:
+    if photo is None:
+        return None
+    return os.fspath(photo) if isinstance(photo, str | os.PathLike) else f"photo {number}"
 
 
 def _prediction(example: Example, found: Explanation, is_given: bool) -> Prediction:
