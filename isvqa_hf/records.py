@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -31,14 +31,6 @@ class Example:
     options: tuple[str, ...] = ()  # For multiple choice. The answers are then some of these.
     kind: Kind | None = None  # As it was written or saved. `kinds_of` infers the others.
     group: str | None = None  # What it belongs to, such as a patient. No split parts a group.
-
-    @classmethod
-    def from_row(cls, row: Mapping[str, Any]) -> Self:
-        values = {field.name: row[field.name] for field in fields(cls) if field.name in row}
-        values |= {name: tuple(row.get(name, ())) for name in ("images", "answers", "options")}
-        if isinstance(kind := row.get("kind"), Mapping):
-            values["kind"] = Kind.from_json(kind)
-        return cls(**values)
 
     @property
     def image_count(self) -> int:

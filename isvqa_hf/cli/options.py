@@ -98,7 +98,7 @@ def hide_library_progress() -> None:
 
 
 if TYPE_CHECKING:
-    from isvqa_hf.data.reading import Reading
+    from isvqa_hf.data.reading import ReadOptions
     from isvqa_hf.records import Example
 
 DATA_HELP = "One or more tables, datasets or benchmark files. For VQA, give both of its files."
@@ -166,10 +166,10 @@ def add_encoding(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def reading(args: argparse.Namespace, needs_photos: bool = True) -> "Reading":
-    from isvqa_hf.data.reading import Reading
+def reading(args: argparse.Namespace, needs_photos: bool = True) -> "ReadOptions":
+    from isvqa_hf.data.reading import ReadOptions
 
-    return Reading(args.image_root, args.encoding, args.columns, needs_photos=needs_photos)
+    return ReadOptions(args.image_root, args.encoding, args.columns, needs_photos=needs_photos)
 
 
 def read_data(

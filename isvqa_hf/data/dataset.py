@@ -1,8 +1,7 @@
-"""`Example`s as a `datasets.Dataset`, the form in which data travels to the trainer."""
+"""From a `datasets.Dataset` to `Example`s, and back."""
 
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
-from weakref import WeakKeyDictionary
 
 from datasets import Dataset, Features, List, Value
 
@@ -10,7 +9,9 @@ from isvqa_hf.data.sources import Source, read_examples
 from isvqa_hf.records import Example
 from isvqa_hf.utils.files import PathLike
 
-# Stated, because inferred types would turn the answer "02" into a number.
+Data: TypeAlias = Dataset | Sequence[Example]
+
+# The fields of `Example`. Stated, because inferred types would turn the answer "02" into a number.
 FEATURES = Features(
     question_id=Value("string"),
     question=Value("string"),
@@ -33,9 +34,10 @@ def to_dataset(examples: Sequence[Example]) -> Dataset:
     return Dataset.from_dict(columns, features=FEATURES)
 
 
-def to_examples(dataset: Dataset) -> list[Example]:
-    columns = [name for name in FEATURES if name in dataset.column_names]
-    return [Example.from_row(row) for row in dataset.select_columns(columns).to_list()]
+def examples_of(data: Data, image_root: PathLike | None = None) -> Sequence[Example]:
+    """The examples in any dataset that has the columns of a table, such as `images`, `question`
+    and `answer`. Its photos may be paths, Pillow images or bytes. Examples pass through."""
+    return read_examples(data, image_root) if hasattr(data, "column_names") else data
 
 
 def load_annotations(
@@ -49,21 +51,9 @@ def load_annotations(
     return to_dataset(read_examples(files, image_root, encoding=encoding, columns=columns))
 
 
-Data: TypeAlias = Dataset | Sequence[Example]
-
-# A dataset's rows never change: its methods return new datasets.
-_EXAMPLES: WeakKeyDictionary[Dataset, Sequence[Example]] = WeakKeyDictionary()
-
-
-def examples_of(data: Data) -> Sequence[Example]:
-    if not isinstance(data, Dataset):
-        return data
-    if data not in _EXAMPLES:
-        _EXAMPLES[data] = to_examples(data)
-    return _EXAMPLES[data]
+def to_examples(dataset: Dataset) -> list[Example]:
+    return list(examples_of(dataset))
 
 
 def holding(dataset: Dataset, examples: Sequence[Example]) -> Dataset:
-    """Note that `dataset` was made from `examples`."""
-    _EXAMPLES[dataset] = examples
     return dataset

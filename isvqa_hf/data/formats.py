@@ -1,14 +1,13 @@
 """The field's JSON formats, told apart by content: VQA's, ISVQA's and LXMERT's."""
 
 import os
-import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from isvqa_hf.data.photo_paths import PHOTO_SUFFIXES
-from isvqa_hf.data.reading import Reading
+from isvqa_hf.data.photo_paths import PHOTO_SUFFIXES, coco_name
+from isvqa_hf.data.reading import ReadOptions
 from isvqa_hf.data.tables.base import Table, column_name
 from isvqa_hf.data.tables.json_rows import (
     Document,
@@ -23,7 +22,7 @@ from isvqa_hf.text import UNKNOWN_ANSWER
 from isvqa_hf.utils.files import parse_json
 
 
-def read_isvqa(documents: list[Document], reading: Reading) -> list[Example]:
+def read_isvqa(documents: list[Document], reading: ReadOptions) -> list[Example]:
     [document] = documents
     finder = reading.finder(document.path.parent)
 
@@ -56,13 +55,14 @@ _VOTES: dict[str | None, dict[float, int]] = {
 _PEOPLE = 10
 
 
-def read_lxmert(documents: list[Document], reading: Reading) -> list[Example]:
+def read_lxmert(documents: list[Document], reading: ReadOptions) -> list[Example]:
     [document] = documents
     finder = reading.finder(document.path.parent)
 
     @cache
     def find_photo(stem: str) -> str:
-        folders = ["", *(f"{split}/" for split in re.findall(r"^COCO_([a-z]+\d+)_", stem))]
+        coco = coco_name(stem)
+        folders = ["", f"{coco.split}/"] if coco and coco.split else [""]
         return finder.first_existing([f"{folder}{stem}.jpg" for folder in folders])
 
     def read(position: int, place: str, item: Any) -> Example:
@@ -108,7 +108,7 @@ def is_vqa(first: dict[str, Any]) -> bool:
     return is_coco and ("answers" not in first or "multiple_choice_answer" in first)
 
 
-def read_vqa(documents: list[Document], reading: Reading) -> list[Example]:
+def read_vqa(documents: list[Document], reading: ReadOptions) -> list[Example]:
     asking = [document for document in documents if "question" in document.items[0]]
     answering = [document for document in documents if "answers" in document.items[0]]
     if not asking:
@@ -139,7 +139,7 @@ def _read_questions(
     answering: list[Document],
     annotations: dict[str, Record],
     asked: set[str],
-    reading: Reading,
+    reading: ReadOptions,
 ) -> list[Example]:
     """Adds each question's id to `asked`."""
     finder = reading.finder(questions.path.parent)
@@ -195,7 +195,7 @@ def _answer_fields(annotation: Record) -> dict[str, Any]:
     }
 
 
-JsonReader = Callable[[list[Document], Reading], list[Example]]
+JsonReader = Callable[[list[Document], ReadOptions], list[Example]]
 
 # With what gives the format away in a file's first record.
 JSON_READERS: dict[JsonReader, Callable[[dict[str, Any]], bool]] = {
@@ -207,7 +207,7 @@ _RECORD_LISTS = ("questions", "annotations", "data")
 _TABLE_FIELDS = {"image", "images", "image_1", "file_name", "answer"}
 
 
-def open_json(path: Path, reading: Reading) -> Table | list[tuple[JsonReader, Document]]:
+def open_json(path: Path, reading: ReadOptions) -> Table | list[tuple[JsonReader, Document]]:
     """A table, or else the file's lists of records, each with the reader of its format."""
     text = reading.text(path)
     if has_object_a_line(text):
@@ -248,7 +248,7 @@ def _all_are(kind: Any, mapping: Any) -> bool:
     return bool(values) and all(isinstance(value, kind) for value in values)
 
 
-def _reader(document: Document, reading: Reading) -> JsonReader | None:
+def _reader(document: Document, reading: ReadOptions) -> JsonReader | None:
     first = next(document.records()).fields
     own_names = {*_TABLE_FIELDS, *map(column_name, reading.renamed.values())}
     if own_names & set(map(column_name, first)):

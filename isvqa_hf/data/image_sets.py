@@ -1,7 +1,6 @@
 """Telling photos and image sets apart by what they hold, and which of them a model has seen."""
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Self
 from tqdm.auto import tqdm
 
 from isvqa_hf.data.checks import photo_places
-from isvqa_hf.data.photo_paths import PHOTO_SUFFIXES
+from isvqa_hf.data.photo_paths import coco_name, without_suffix
 from isvqa_hf.data.photos import is_blank, keys_by_content
 from isvqa_hf.data.reading import Problems
 from isvqa_hf.records import Example
@@ -24,11 +23,10 @@ def name_key(name: str) -> str:
 
     COCO's ids are unique, and some files have the id where others have the whole name.
     """
-    name = name.strip().replace("\\", "/")
-    stem = name.rpartition(".")[0] if name.lower().endswith(PHOTO_SUFFIXES) else name
-    if coco := re.search(r"(?:^|/)COCO_[a-z]+\d{4}_(\d{12})$", stem):
-        return str(int(coco[1]))
-    return re.sub(r"(?<![^/])\d{12}$", lambda digits: str(int(digits[0])), stem)
+    stem = without_suffix(name.strip().replace("\\", "/"))
+    if (coco := coco_name(stem)) is None:
+        return stem
+    return str(coco.id) if coco.split else f"{stem[: stem.rfind('/') + 1]}{coco.id}"
 
 
 def keys_by_name(
@@ -118,5 +116,7 @@ def photo_marks(examples: Iterable[Example], keys: Mapping[str, str]) -> frozens
 
 
 def is_coco(path: str) -> bool:
-    """By its name: COCO's of 2014 carry the data set's, and those of 2017 are twelve digits."""
-    return bool(re.search(r"COCO_[a-z]+\d{4}_\d{12}|(^|[/\\])0{6}\d{6}\.jpe?g$", path))
+    """By its name. Twelve digits may also be a time, but COCO's ids are below a million."""
+    coco = coco_name(path)
+    is_jpeg = path.lower().endswith((".jpg", ".jpeg"))
+    return coco is not None and bool(coco.split or (coco.id < 10**6 and is_jpeg))

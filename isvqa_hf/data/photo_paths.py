@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from isvqa_hf.errors import IsvqaError
 
@@ -20,6 +21,22 @@ _PHOTO_START = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8|II\*\0|MM\0\*|BM.{4}\0{4}|.{8}(WEBP|hei[cx]|mif1|avif)", re.S
 )
 _LONGEST_PATH = 1024  # Past it, a cell is no path, and is not searched folder by folder.
+
+
+class CocoName(NamedTuple):
+    id: int
+    split: str | None  # The names of 2014 and 2015 carry one, and those of 2017 are only digits.
+
+
+def coco_name(path: str) -> CocoName | None:
+    """What a name such as COCO_val2014_000000000042.jpg or 000000000042 says."""
+    name = without_suffix(path.replace("\\", "/").rpartition("/")[2])
+    found = re.fullmatch(r"(?:COCO_([a-z]+\d{4})_)?(\d{12})", name)
+    return CocoName(int(found[2]), found[1]) if found else None
+
+
+def without_suffix(name: str) -> str:
+    return name.rpartition(".")[0] if name.lower().endswith(PHOTO_SUFFIXES) else name
 
 
 class PhotoFinder:
@@ -74,7 +91,8 @@ class PhotoFinder:
         names: dict[str, list[str]] = defaultdict(list)
         for name, spellings in self._names_in(folder).items():
             if name.endswith(PHOTO_SUFFIXES):
-                names[_bare_id(_stem(name))] += spellings
+                for key in {_bare_id(without_suffix(spellings[0])), _stem(name)}:
+                    names[key] += spellings
         return names
 
     def _as_on_disk(self, path: str) -> str:
@@ -96,7 +114,8 @@ def _stem(path: str) -> str:
 
 
 def _bare_id(stem: str) -> str:
-    return re.sub(r"^(coco_[a-z]+\d+_)?0*(?=\d+$)", "", _lower_case(stem))
+    coco = coco_name(stem)
+    return str(coco.id) if coco else re.sub(r"^0*(?=\d+$)", "", _lower_case(stem))
 
 
 def _names_by_lower_case(folder: str) -> dict[str, list[str]]:

@@ -72,7 +72,7 @@ Row = TypeVar("Row")
 
 
 @dataclass
-class Reading:
+class ReadOptions:
     """The user's options, and the problems found so far.
 
     Args:
@@ -155,3 +155,6 @@ def _parse_columns(
                 f"OURS is one of {', '.join(known)}.{hint}"
             )
     return renamed
+
+
+Reading = ReadOptions

@@ -8,12 +8,18 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from isvqa_hf.data.formats import JsonReader, open_json, read_vqa
-from isvqa_hf.data.reading import Reading, too_many_questions
+from isvqa_hf.data.reading import ReadOptions, too_many_questions
 from isvqa_hf.data.tables import TABLE_READERS, read_xlsx
-from isvqa_hf.data.tables.arrow import choose_split, open_dataset, table_of_dataset
+from isvqa_hf.data.tables.arrow import (
+    choose_split,
+    holds_examples,
+    open_dataset,
+    stored_examples,
+    table_of_dataset,
+)
 from isvqa_hf.data.tables.base import Table, text_of
 from isvqa_hf.data.tables.examples import table_examples
 from isvqa_hf.data.tables.json_rows import Document
@@ -26,7 +32,7 @@ from isvqa_hf.utils.files import PathLike
 if TYPE_CHECKING:
     from datasets import Dataset
 
-Source: TypeAlias = Union[PathLike, Sequence[PathLike], "Dataset"]
+Source: TypeAlias = Union[PathLike, Sequence[PathLike], Sequence[Example], "Dataset"]
 
 _LONGEST_REFERENCE = 64  # VLMEvalKit's own line between another row's index and a photo.
 
@@ -40,16 +46,22 @@ def names_a_file(path: Path) -> bool:
 
 
 def open_sources(
-    files: Source, reading: Reading, usual_split: str | None = None
+    files: Source, reading: ReadOptions, usual_split: str | None = None
 ) -> Iterator[Table | Callable[[], list[Example]]]:
     """Each table, or for one of the field's formats the function that reads it."""
     if hasattr(files, "column_names"):
         dataset = choose_split("dataset", files, None, usual_split)
-        yield _one_row_a_question(table_of_dataset("dataset", dataset), reading)
+        if holds_examples(dataset):
+            yield partial(stored_examples, dataset)
+        else:
+            yield _one_row_a_question(table_of_dataset("dataset", dataset), reading)
         return
-    names = [files] if isinstance(files, str | os.PathLike) else list(files)
+    names: list[Any] = [files] if isinstance(files, str | os.PathLike) else list(files)
     if not names:
         raise IsvqaError("No data file is named. Give at least one.")
+    if isinstance(names[0], Example):
+        yield names.copy
+        return
     vqa = []  # Its questions and annotations are read together, after the other files.
     for path in (Path(name).expanduser() for name in names):
         is_dataset = _with_part(path)[0].is_dir() or _may_be_on_the_hub(path)
@@ -68,14 +80,14 @@ def open_sources(
         yield partial(read_vqa, vqa, reading)
 
 
-def open_tables(files: Source, reading: Reading) -> list[Table] | None:
+def open_tables(files: Source, reading: ReadOptions) -> list[Table] | None:
     """None unless all of the files are tables. Their rows are the examples, in order."""
     sources = list(open_sources(files, reading))
     tables = [source for source in sources if isinstance(source, Table)]
     return tables if len(tables) == len(sources) else None
 
 
-def column_cells(files: Source, reading: Reading, column: str) -> list[str] | None:
+def column_cells(files: Source, reading: ReadOptions, column: str) -> list[str] | None:
     """Each question's cell in a column, if all of the files are tables that have it."""
     tables = open_tables(files, reading)
     if not tables or any(column not in table.columns for table in tables):
@@ -83,7 +95,7 @@ def column_cells(files: Source, reading: Reading, column: str) -> list[str] | No
     return [text_of(row.get(column), place) for table in tables for place, row in table.rows]
 
 
-def open_file(name: Path, reading: Reading) -> Table | list[tuple[JsonReader, Document]]:
+def open_file(name: Path, reading: ReadOptions) -> Table | list[tuple[JsonReader, Document]]:
     path, sheet = _with_part(name)
     if not path.is_file():
         raise IsvqaError(f"{path}: there is no such file. Check the path.")
@@ -99,7 +111,7 @@ def open_file(name: Path, reading: Reading) -> Table | list[tuple[JsonReader, Do
 
 
 def _open_dataset(
-    name: Path, reading: Reading, usual_split: str | None
+    name: Path, reading: ReadOptions, usual_split: str | None
 ) -> Table | list[tuple[JsonReader, Document]]:
     path, part = _with_part(name)
     if metadata := _image_folder_metadata(path, part or usual_split):
@@ -108,7 +120,7 @@ def _open_dataset(
     return replace(table, folder=path) if path.is_dir() else table
 
 
-def _one_row_a_question(table: Table, reading: Reading) -> Table:
+def _one_row_a_question(table: Table, reading: ReadOptions) -> Table:
     if table.separator == "\t" and {"index", "image"} <= set(table.columns):
         return _with_shared_photos(table)
     return table if "question" in reading.renamed else unfold_checklist(unfold_chats(table))
@@ -156,14 +168,14 @@ def read_examples(
     usual_split: str | None = None,
 ) -> list[Example]:
     """Read tables, datasets or the field's formats, in order. Any bad row is an error."""
-    reading = Reading(image_root, encoding, columns)
+    reading = ReadOptions(image_root, encoding, columns)
     examples = read_good_rows(files, reading, usual_split)
     reading.problems.stop_on_errors()
     return examples
 
 
 def read_good_rows(
-    files: Source, reading: Reading, usual_split: str | None = None
+    files: Source, reading: ReadOptions, usual_split: str | None = None
 ) -> list[Example]:
     """Bad rows go into `reading.problems`. A file that cannot be read at all is an error.
 

@@ -10,7 +10,7 @@ from typing import Self
 from isvqa_hf.data import checks
 from isvqa_hf.data.image_sets import sets_by_content, without_blanks
 from isvqa_hf.data.photos import keys_by_content
-from isvqa_hf.data.reading import Problems, Reading
+from isvqa_hf.data.reading import Problems, ReadOptions
 from isvqa_hf.data.sources import Source, read_good_rows
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.metrics import AnswerPriors, credits
@@ -34,7 +34,7 @@ class CheckedData:
 
 
 def check_data(
-    files: Mapping[str, Source | None], reading: Reading, find_keys: KeyFinder = keys_by_content
+    files: Mapping[str, Source | None], reading: ReadOptions, find_keys: KeyFinder = keys_by_content
 ) -> CheckedData:
     """`files` goes by split. Only the one named "test" may come without answers."""
     problems, splits = reading.problems, {}

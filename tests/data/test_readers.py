@@ -10,15 +10,17 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from datasets import Dataset
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from isvqa_hf import IsvqaError, load_annotations
-from isvqa_hf.data.dataset import to_examples
+from isvqa_hf.data.dataset import examples_of, to_dataset
 from isvqa_hf.data.photo_paths import photos_at
 from isvqa_hf.data.sources import read_examples
 from isvqa_hf.data.tables import writer
+from isvqa_hf.kinds import Kind
 from isvqa_hf.metrics import credits
 from isvqa_hf.records import Example
 from isvqa_hf.utils.files import read_json
@@ -41,7 +43,7 @@ def test_clean_table(read, tmp_path):
     assert (first.question_id, first.question, first.answers) == ("0", "what, exactly?", ("None",))
     assert (second.images, second.answers) == ((str(tmp_path / "sub" / "b.jpg"),), ("02",))
     assert second.source == f"{tmp_path / 'data.csv'}, row 3"
-    assert to_examples(load_annotations(tmp_path / "data.csv")) == [first, second]
+    assert examples_of(load_annotations(tmp_path / "data.csv")) == [first, second]
 
 
 @pytest.mark.parametrize(
@@ -440,3 +442,26 @@ def test_real_daquar(shared_data):
     examples = read_examples(shared_data / "daquar" / "train.csv")
     assert (len(examples), len({example.images for example in examples})) == (6795, 794)
     assert examples[2].answers == ("book, scissor, papers, tape_dispenser",)
+
+
+@pytest.mark.parametrize("form", ["path", "bytes", "image"])
+def test_a_plain_dataset_becomes_examples(form, tmp_path):
+    paths = [tmp_path / "red.png", tmp_path / "blue.png"]
+    for path in paths:
+        Image.new("RGB", (4, 4), path.stem).save(path)
+    give = {"path": str, "bytes": Path.read_bytes, "image": lambda path: Image.open(path).copy()}
+    row = {"images": [give[form](path) for path in paths], "question": "How many?", "answer": 2}
+    [example] = examples_of(Dataset.from_list([row | {"group": 7}]))
+    assert (example.question, example.answers) == ("How many?", ("2",))
+    assert [Image.open(p).getpixel((0, 0)) for p in example.images] == [(255, 0, 0), (0, 0, 255)]
+
+
+def test_examples_survive_a_dataset_that_is_reordered_and_extended():
+    kinds = [None, Kind("list", ("a", "b")), Kind("amount", unit="g")]
+    examples = [
+        Example(str(n), "Q?", ("a.jpg", None), ("02",), kind=kind, group=f"plant {n}")
+        for n, kind in enumerate(kinds)
+    ]
+    dataset = to_dataset(examples).add_column("extra", [1, 2, 3]).select([2, 0, 1])
+    assert examples_of(dataset.with_format("numpy")) == [examples[2], *examples[:2]]
+    assert read_examples(examples) == examples

@@ -2,18 +2,22 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from isvqa_hf.data.reading import Reading, too_many_questions
+from isvqa_hf.data.reading import ReadOptions, too_many_questions
 from isvqa_hf.data.tables.base import Table, column_names
 from isvqa_hf.errors import IsvqaError, cause_of
+from isvqa_hf.kinds import Kind
 from isvqa_hf.limits import MAX_QUESTIONS
+from isvqa_hf.records import Example
 
 _ROWS_AT_ONCE = 64  # They may hold photos.
+_FIELDS = [field.name for field in fields(Example)]
 
 
-def read_parquet(path: Path, reading: Reading) -> Table:
+def read_parquet(path: Path, reading: ReadOptions) -> Table:
     import pyarrow
     from pyarrow import parquet
 
@@ -35,8 +39,23 @@ def read_parquet(path: Path, reading: Reading) -> Table:
     return _table(str(path), file.schema_arrow.names, file.metadata.num_rows, batches(), features)
 
 
+def holds_examples(dataset: Any) -> bool:
+    """Whether `to_dataset` made it, so that its rows have been read and checked already."""
+    return hasattr(dataset, "__len__") and set(_FIELDS) <= set(dataset.column_names)
+
+
+def stored_examples(dataset: Any) -> list[Example]:
+    columns = dataset.with_format("arrow")[:].select(_FIELDS).to_pydict()
+    for name in ("images", "answers", "options"):
+        columns[name] = map(tuple, columns[name])
+    columns["kind"] = (kind and Kind.from_json(kind) for kind in columns["kind"])
+    return list(map(Example, *map(columns.get, _FIELDS)))
+
+
 def table_of_dataset(name: str, dataset: Any) -> Table:
     """In Arrow's form, so that photos come as their files' bytes and are not decoded."""
+    if not hasattr(dataset, "__len__"):
+        raise IsvqaError(f"{name} is streamed. Load it without streaming, or a part of it.")
     batches = dataset.with_format("arrow").iter(_ROWS_AT_ONCE)
     return _table(name, dataset.column_names, len(dataset), batches, dataset.features.to_dict())
 

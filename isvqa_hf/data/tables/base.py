@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from isvqa_hf.data.photo_paths import PhotoFinder, starts_as_photo
-from isvqa_hf.data.reading import Problems, Reading
+from isvqa_hf.data.reading import Problems, ReadOptions
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.text import whole_number
 from isvqa_hf.utils.files import atomic_write
@@ -68,12 +68,16 @@ def missing_column(
     )
 
 
-def missing_header(table: object, rows: Iterable[Sequence[object]], reading: Reading) -> IsvqaError:
+def missing_header(
+    table: object, rows: Iterable[Sequence[object]], reading: ReadOptions
+) -> IsvqaError:
     widest = [column_name(cell) for cell in max([(), *rows], key=len)]
     return missing_column(table, column_name(reading.header_names[0]), widest, reading.FLAG)
 
 
-def header_rank(number: int, cells: Sequence[object], reading: Reading) -> tuple[int, int] | None:
+def header_rank(
+    number: int, cells: Sequence[object], reading: ReadOptions
+) -> tuple[int, int] | None:
     """Lower is likelier; None for a row that is no header. A title may be a column's name alone."""
     names = [column_name(cell) for cell in cells]
     if any(column_name(key) in names for key in reading.header_names):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from isvqa_hf.data.reading import Reading
+from isvqa_hf.data.reading import ReadOptions
 from isvqa_hf.data.tables import base
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.limits import MAX_FILE_BYTES
@@ -20,7 +20,7 @@ _CHARACTERS_SEARCHED_FOR_HEADER = 2**17
 _FORMULA = re.compile(r"(?!-?\d+(\.\d+)?\Z)'*[=+\-@\t\r]")
 
 
-def read_delimited(path: Path, reading: Reading) -> base.Table:
+def read_delimited(path: Path, reading: ReadOptions) -> base.Table:
     """The header is the first row that names a known column; that settles the separator."""
     csv.field_size_limit(MAX_FILE_BYTES)  # A cell may hold a photo.
     text = reading.text(path)
@@ -33,7 +33,7 @@ def read_delimited(path: Path, reading: Reading) -> base.Table:
 
 def read_rows(path: Path, key_column: str) -> base.Table:
     """All the rows of any UTF-8 table that has `key_column`."""
-    reading = Reading(columns={"question": key_column})
+    reading = ReadOptions(columns={"question": key_column})
     table = read_delimited(path, reading)
     rows = list(table.rows)
     reading.problems.stop_on_errors()
@@ -84,7 +84,7 @@ def _split(text: str, separator: str, strict: bool) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _find_header(path: Path, text: str, reading: Reading) -> tuple[str, int, list[str]]:
+def _find_header(path: Path, text: str, reading: ReadOptions) -> tuple[str, int, list[str]]:
     start = text[:_CHARACTERS_SEARCHED_FOR_HEADER]
     candidates = [
         (separator, number, cells)

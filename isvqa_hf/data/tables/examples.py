@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from isvqa_hf.choices import are_letters, letter_in, spelled_in
 from isvqa_hf.data.photo_paths import folders_with_gaps
-from isvqa_hf.data.reading import Problems, Reading
+from isvqa_hf.data.reading import Problems, ReadOptions
 from isvqa_hf.data.tables.base import (
     Table,
     answers_in,
@@ -117,7 +117,7 @@ class _Columns(NamedTuple):
         return items_of(cells[0], place) if is_list else cells
 
 
-def table_examples(table: Table, reading: Reading, first_position: int = 0) -> list[Example]:
+def table_examples(table: Table, reading: ReadOptions, first_position: int = 0) -> list[Example]:
     """Without a column of ids, the questions are numbered from `first_position`."""
     question, question_id, question_type = (
         _own_name(table, reading, name) for name in ("question", "question_id", "question_type")
@@ -174,14 +174,14 @@ def table_examples(table: Table, reading: Reading, first_position: int = 0) -> l
     return examples
 
 
-def _own_name(table: Table, reading: Reading, ours: str) -> str:
+def _own_name(table: Table, reading: ReadOptions, ours: str) -> str:
     name = column_name(reading.renamed.get(ours, ours))
     if ours in reading.renamed and name not in table.columns:
         raise missing_column(table.name, name, table.columns)
     return name
 
 
-def _columns_of(table: Table, reading: Reading, stem: str) -> _Columns:
+def _columns_of(table: Table, reading: ReadOptions, stem: str) -> _Columns:
     plural = f"{stem}s"
     # One answer may hold a "|"; a photo's name is taken not to.
     lists = (plural, "image")
@@ -208,7 +208,7 @@ def _columns_of(table: Table, reading: Reading, stem: str) -> _Columns:
     return _Columns(numbered or styles, holds_list=bool(styles) and styles[0] in lists)
 
 
-def _options_of(table: Table, reading: Reading) -> list[str]:
+def _options_of(table: Table, reading: ReadOptions) -> list[str]:
     if "options" in reading.renamed:
         return _columns_of(table, reading, "option").names
     listed = [name for name in LIST_COLUMNS if name in table.columns]

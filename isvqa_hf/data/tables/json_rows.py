@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from isvqa_hf.data.reading import Reading
+from isvqa_hf.data.reading import ReadOptions
 from isvqa_hf.data.tables.base import Table, column_names
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.text import whole_number
@@ -72,7 +72,7 @@ class Document:
         return (Record(item, place) for place, item in self.rows())
 
 
-def read_json_lines(path: Path, reading: Reading) -> Table:
+def read_json_lines(path: Path, reading: ReadOptions) -> Table:
     text = reading.text(path)
     if text.lstrip().startswith("["):
         records = enumerate(parse_json(text, path), start=1)
@@ -87,7 +87,7 @@ def has_object_a_line(text: str) -> bool:
     return bool(re.match(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{", text))
 
 
-def table_of_lines(path: Path, text: str, reading: Reading) -> Table:
+def table_of_lines(path: Path, text: str, reading: ReadOptions) -> Table:
     records = []
     # Not `splitlines`, which also cuts at characters that JSON allows inside a string.
     for number, line in enumerate(io.StringIO(text, newline=None), start=1):
@@ -100,7 +100,7 @@ def table_of_lines(path: Path, text: str, reading: Reading) -> Table:
     return table_of_records(str(path), records, reading)
 
 
-def table_of_records(name: str, records: Iterable[tuple[str, Any]], reading: Reading) -> Table:
+def table_of_records(name: str, records: Iterable[tuple[str, Any]], reading: ReadOptions) -> Table:
     """A record may leave fields out."""
     names_of = cache(partial(column_names, name))
     columns: dict[str, str] = {}

@@ -17,7 +17,7 @@ from typing import Any, Self
 
 from tqdm.auto import tqdm
 
-from isvqa_hf.data.reading import Reading
+from isvqa_hf.data.reading import ReadOptions
 from isvqa_hf.data.tables import base
 from isvqa_hf.data.tables.base import Unreadable
 from isvqa_hf.errors import IsvqaError, cause_of
@@ -101,7 +101,7 @@ _FORMAT_LITERALS = re.compile(r'"[^"]*"|\[[^]]*]|[\\_*].')
 _BROKEN = (zipfile.BadZipFile, zlib.error, OSError, SyntaxError, LookupError, TypeError, ValueError)
 
 
-def read_xlsx(path: Path, reading: Reading, sheet_name: str | None = None) -> base.Table:
+def read_xlsx(path: Path, reading: ReadOptions, sheet_name: str | None = None) -> base.Table:
     """The sheet of that name, or else the only visible one that has the question column."""
     from openpyxl import load_workbook
 
@@ -146,7 +146,7 @@ def _sheets(path: Path, book: Any, name: str | None) -> list[Any]:
     raise IsvqaError(f"{path}: there is no sheet {name!r}. Use: {', '.join(book.sheetnames)}.")
 
 
-def _find_header(path: Path, sheets: list[Any], reading: Reading) -> tuple[Any, int, list[Any]]:
+def _find_header(path: Path, sheets: list[Any], reading: ReadOptions) -> tuple[Any, int, list[Any]]:
     tops = {sheet: list(islice(_lines(sheet), base.ROWS_SEARCHED_FOR_HEADER)) for sheet in sheets}
     found = []
     for sheet, top in tops.items():
