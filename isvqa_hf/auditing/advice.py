@@ -1,61 +1,92 @@
 """What to do after training: weak questions, more labels, and when a person should take over."""
 
-from collections import Counter
+import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from isvqa_hf.auditing.evidence import RIGHT_FROM, Questionnaire
-from isvqa_hf.errors import IsvqaError
-from isvqa_hf.metrics.calibration import Calibration, risk_coverage
-from isvqa_hf.metrics.intervals import Estimate, SetResampler
+from isvqa_hf.auditing.evidence import Questionnaire
+from isvqa_hf.metrics.accuracy import RIGHT_FROM
+from isvqa_hf.metrics.calibration import Calibration, Handover
+from isvqa_hf.metrics.intervals import Estimate
 from isvqa_hf.metrics.wording import POOLED_TYPE
-from isvqa_hf.text import answer_key
+from isvqa_hf.text import answer_key, is_real_answer
 
 HANDOVER_ERRORS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
+USUAL_ERROR = 0.1
 
 
 @dataclass(frozen=True)
-class Handover:
-    """What happens on the report's data if the model answers only from `confidence` up."""
+class Kept:
+    """The answers to one question that a hand-over keeps."""
+
+    confidence: float | None  # The threshold. None where a person always answers.
+    answered: float  # Of 100.
+    error: float | None
+    slips: int  # Rare true answers that it gets wrong and keeps,
+    rare: int  # of so many.
+
+
+@dataclass(frozen=True)
+class HandoverRow:
+    """What one `--max_error` does to the report's data."""
 
     max_error: float
-    confidence: float
+    confidence: float | None  # The threshold of the questions that have none of their own.
     answered: float  # Of 100 questions.
     error: Estimate | None  # Among those that it answers.
+    per_question: dict[str, Kept]
 
 
-def supported_handover(
-    calibration: Calibration, errors: Sequence[float]
-) -> dict[float, dict[str, float]]:
-    """The point of its curve for each error that it supports, up to the first that answers all."""
-    found = {}
-    for error in errors:
-        with suppress(IsvqaError):
-            least = calibration.threshold(error)
-            point = [p for p in calibration.curve if p["confidence"] >= least][-1]
-            found[error] = point | {"confidence": least}
-            if not least:
-                break
+def supported_handovers(calibration: Calibration) -> dict[float, Handover]:
+    """By error, without those that change nothing."""
+    found: dict[float, Handover] = {}
+    lowest, last = calibration.lowest_error, None
+    for error in (e for e in HANDOVER_ERRORS if lowest is not None and e >= lowest):
+        handover = calibration.handover(error)
+        if (thresholds := (handover.thresholds, handover.otherwise)) != last:
+            found[error], last = handover, thresholds
     return found
 
 
 def handover_table(
-    confidences: Sequence[float], earned: Any, resampler: SetResampler, own: Calibration | None
-) -> list[Handover]:
+    asked: Questionnaire,
+    answers: Sequence[str],
+    confidences: Sequence[float | None],
+    own: Calibration | None,
+) -> list[HandoverRow]:
     """Thresholds are those of `--max_error`. Without a calibration they come from this data."""
-    calibration = own or Calibration(1.0, len(earned), risk_coverage(confidences, earned))
+    breakdown, sure = asked.breakdown, np.array([score or 0.0 for score in confidences])
+    errors, is_given = 1 - asked.merits(answers), np.array([*map(is_real_answer, answers)])
+    is_rare = breakdown.is_rare
+    slips = is_rare & (asked.credits(answers) < RIGHT_FROM)
+    calibration = own or Calibration.at(1.0, sure, answers, breakdown)
     rows = []
-    for max_error, point in supported_handover(calibration, HANDOVER_ERRORS).items():
-        is_answered = np.asarray(confidences) >= point["confidence"]
-        error = resampler.accuracies(1 - earned, is_answered.tolist()).get(True)
+    for max_error, handover in supported_handovers(calibration).items():
+        thresholds = np.array([handover.threshold(e.question) for e in asked.examples])
+        kept = is_given & (sure >= thresholds)
+        per_question = {
+            name: Kept(
+                _finite(handover.threshold(name)),
+                100 * float(kept[at].mean()),
+                100 * float(errors[at][kept[at]].mean()) if kept[at].any() else None,
+                int((kept & slips)[at].sum()),
+                int(is_rare[at].sum()),
+            )
+            for name, at in breakdown.members.items()
+            if name in breakdown.questions
+        }
+        error = asked.resampler.accuracies(errors, kept.tolist()).get(True)
+        answered = 100 * float(kept.mean())
         rows.append(
-            Handover(max_error, point["confidence"], 100 * float(is_answered.mean()), error)
+            HandoverRow(max_error, _finite(handover.otherwise), answered, error, per_question)
         )
     return rows
+
+
+def _finite(threshold: float) -> float | None:
+    return threshold if math.isfinite(threshold) else None
 
 
 _FEWEST_ASKED, _WORST_SHOWN = 5, 3
@@ -87,30 +118,35 @@ def advise(
     Args:
         halved: The answers after training on all of the labels, and on half of them.
     """
-    earned, times = asked.credits(answers), Counter(e.question for e in asked.examples)
-    groups = [
-        example.question if times[example.question] >= _FEWEST_ASKED else kind
-        for example, kind in zip(asked.examples, asked.types, strict=True)
-    ]
-    worst = worst_groups(asked.resampler.accuracies(earned, groups), 100 * earned.mean())
+    earned, breakdown = asked.merits(answers), asked.breakdown
+    types = asked.resampler.accuracies(earned, breakdown.names)
+    worst = worst_groups(
+        {name: found for name, found in types.items() if name not in breakdown.questions},
+        100 * earned.mean(),
+    )
     lines = ["It is worst at:"] * bool(worst)
     lines += [
         f"  {found.value:6.2f}  {name[:80]!r}, asked {found.count:,} times"
         for name, found in worst.items()
     ]
-    if missed := [t for t, c in zip(asked.truths, earned, strict=True) if c < RIGHT_FROM]:
+    is_missed = (earned < RIGHT_FROM) & ~breakdown.is_measured
+    if missed := [asked.truths[n] for n in np.flatnonzero(is_missed)]:
         gain = None
         if halved:
-            gain = asked.resampler.difference(asked.credits(halved[0]) - asked.credits(halved[1]))
+            gain = asked.resampler.difference(asked.merits(halved[0]) - asked.merits(halved[1]))
         lines.append(_on_more_labels(asked, missed, gain, priors_saw_these))
-    rows = supported_handover(calibration, HANDOVER_ERRORS) if calibration else {}
-    for max_error, point in list(rows.items())[:1]:
-        share = f"about {point['coverage']:.0%} of the questions, and leaves the rest to you"
-        lines.append(
-            f"The lowest --max_error that validation supports is about {max_error}. It then "
-            f"answers {share if point['confidence'] else 'every question'}."
-        )
+    if handovers := calibration and supported_handovers(calibration):
+        error = usual_error(list(handovers))
+        lines.append(f"With --max_error {error}, on the validation questions:")
+        lines += [f"  {line}" for line in handovers[error].advice]
+    elif calibration:
+        lines.append("Validation supports no --max_error up to 0.5, so check every answer.")
     return lines
+
+
+def usual_error(errors: Sequence[float]) -> float:
+    """Of those that are supported, the one to show."""
+    return max((error for error in errors if error <= USUAL_ERROR), default=errors[0])
 
 
 def _on_more_labels(

@@ -1,7 +1,7 @@
 """What a system answered, with its photos as they are and with them taken away."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,19 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from isvqa_hf.data.groups import groups_of
 from isvqa_hf.data.image_sets import SeenPhotos, keys_at_hand, sets_by_content
 from isvqa_hf.data.predictions import Prediction
 from isvqa_hf.metrics import AnswerPriors, credits, rule_for
-from isvqa_hf.metrics.accuracy import merge_spellings, rule_name
+from isvqa_hf.metrics.accuracy import RIGHT_FROM, merge_spellings, rule_name
 from isvqa_hf.metrics.calibration import Calibration
 from isvqa_hf.metrics.intervals import SetResampler
 from isvqa_hf.metrics.language_prior import LpTable
+from isvqa_hf.metrics.questions import Breakdown
 from isvqa_hf.metrics.wording import shown_types
 from isvqa_hf.records import AttendedRegion, Example
 from isvqa_hf.text import answer_key
 
 TYPES_SHOWN = 15
-RIGHT_FROM = 0.5  # The credit from which an answer is counted as right.
+_LARGEST_GROUP = 0.25
 
 Shares = dict[str, float]
 
@@ -55,11 +57,23 @@ class Evidence:
     seen_coco: str | None = None  # A sentence on what its pretrained weights saw of COCO.
 
 
+def independent_groups(examples: Sequence[Example], keys: Mapping[str, str]) -> list[Hashable]:
+    """What intervals resample: the groups that a split keeps whole.
+
+    Sets that are drawn from one pool of photos are nearly all linked. They then count one by one.
+    """
+    linked: list[Hashable] = [*groups_of(examples, keys)]
+    sets = sets_by_content(examples, keys)
+    plain = [example.group or name for example, name in zip(examples, sets, strict=True)]
+    return plain if max(Counter(linked).values()) > _LARGEST_GROUP * len(examples) else linked
+
+
 class Questionnaire:
     """The questions, and what every analysis needs of them.
 
     Args:
         keys: Each path's content key. By default they are found from the photos at hand.
+        groups: What each question belongs to, if `independent_groups` was asked already.
     """
 
     def __init__(
@@ -68,6 +82,7 @@ class Questionnaire:
         priors: AnswerPriors | None,
         rule: str = "auto",
         keys: Mapping[str, str] | None = None,
+        groups: Sequence[Hashable] | None = None,
     ) -> None:
         self.examples, self.rule = examples, rule
         self.priors = priors.suited_to(examples) if priors and priors.totals else None
@@ -75,12 +90,17 @@ class Questionnaire:
         self.prior_types = self.priors.types_of(examples) if self.priors else shown_types(examples)
         self.types = shown_types(examples, self.prior_types)
         self.keys = keys_at_hand(examples) if keys is None else keys
-        self.resampler = SetResampler(sets_by_content(examples, self.keys))
+        self.groups = groups or independent_groups(examples, self.keys)
+        self.resampler = SetResampler(self.groups)
         self._credits: dict[tuple[str, ...], NDArray[np.float64]] = {}
 
     @cached_property
     def truths(self) -> list[str | None]:
         return [example.agreed_answer for example in self.examples]
+
+    @cached_property
+    def breakdown(self) -> Breakdown:
+        return Breakdown(self.examples, self.rule, self.groups, self.types)
 
     @property
     def rule_name(self) -> str:
@@ -92,8 +112,17 @@ class Questionnaire:
             self._credits[given] = np.array(credits(answers, self.examples, self.rule))
         return self._credits[given]
 
-    def part(self, positions: Sequence[int]) -> "Questionnaire":
-        return Questionnaire([self.examples[n] for n in positions], None, self.rule, self.keys)
+    def merits(self, answers: Sequence[str]) -> NDArray[np.float64]:
+        """The credits, except that a measured amount earns by how close it is."""
+        return self.breakdown.merits(answers, self.credits(answers))
+
+    def part(
+        self, positions: Sequence[int], changed: Sequence[Example] | None = None
+    ) -> "Questionnaire":
+        """Some of the questions, as they are or as a probe `changed` them."""
+        examples = changed or [self.examples[n] for n in positions]
+        groups = [self.groups[n] for n in positions]
+        return Questionnaire(examples, None, self.rule, self.keys, groups)
 
     def lp_sums(self, table: LpTable) -> tuple[Any, Any]:
         """[sets, cells]: the wrong answers and all answers, from which `table` gives LP."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from isvqa_hf.auditing.advice import Handover, handover_table
+from isvqa_hf.auditing.advice import HandoverRow, handover_table
 from isvqa_hf.auditing.evidence import (
     TYPES_SHOWN,
     Evidence,
@@ -23,7 +23,7 @@ from isvqa_hf.data.image_sets import is_coco, photo_marks, without_blanks
 from isvqa_hf.metrics import AnswerPriors, calibration
 from isvqa_hf.metrics.accuracy import given_answers
 from isvqa_hf.metrics.intervals import Estimate
-from isvqa_hf.metrics.scoring import kinds_of
+from isvqa_hf.metrics.scoring import categories_of
 from isvqa_hf.text import asks_for_count, parse_count
 
 _ANSWERS_SHOWN = 15
@@ -63,7 +63,7 @@ class Findings:
     set_probes: dict[str, Shift]
     letters: Letters | None
     confidence: dict[str, Any] | None
-    handover: list[Handover]
+    handover: list[HandoverRow]
     history: list[dict[str, Any]]
     guesses_by_type: bool  # The priors had no guesser, so the baseline is a weak one.
     seen_in_pretraining: str | None = None  # What it saw of COCO, if these are COCO's photos.
@@ -145,7 +145,7 @@ def analyze(
         set_probes=set_shifts(asked, evidence),
         letters=letter_findings(asked, evidence),
         confidence=_confidence(evidence, earned),
-        handover=handover_table(evidence.confidences, earned, resampler, evidence.calibration)
+        handover=handover_table(asked, evidence.answers, evidence.confidences, evidence.calibration)
         if evidence.confidences
         else [],
         history=evidence.history,
@@ -192,7 +192,7 @@ def _without_leaks(asked: Questionnaire, earned: Any, leaked: dict[str, Any]) ->
 
 def _per_kind(asked: Questionnaire, earned: Any) -> dict[str, Estimate]:
     found: dict[str | None, Estimate] = {}
-    for kinds in zip(*map(kinds_of, asked.examples), strict=True):
+    for kinds in zip(*map(categories_of, asked.examples), strict=True):
         found |= asked.resampler.accuracies(earned, kinds)
     return {kind: found[kind] for kind in sorted(filter(None, found))[:TYPES_SHOWN]}
 

@@ -12,10 +12,11 @@ from itertools import chain, islice, zip_longest
 
 import numpy as np
 
-from isvqa_hf.auditing.evidence import RIGHT_FROM, Evidence, Questionnaire, commonest_types
+from isvqa_hf.auditing.evidence import Evidence, Questionnaire, commonest_types
 from isvqa_hf.data.photos import open_photo
 from isvqa_hf.data.predictions import PlacedBox
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.metrics.accuracy import RIGHT_FROM
 from isvqa_hf.records import AttendedRegion
 
 _CARDS_PER_OUTCOME = 24

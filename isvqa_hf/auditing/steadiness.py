@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from isvqa_hf.auditing.evidence import RIGHT_FROM, Evidence, Probed, Questionnaire
+from isvqa_hf.auditing.evidence import Evidence, Probed, Questionnaire
 from isvqa_hf.auditing.probes import ADDED
+from isvqa_hf.metrics.accuracy import RIGHT_FROM
 from isvqa_hf.metrics.intervals import Estimate
 
 
@@ -82,7 +83,7 @@ def letter_findings(asked: Questionnaire, evidence: Evidence) -> Letters | None:
     rows = [(n, asked.examples[n], evidence.answers[n]) for n in first]
     rows += [row for p in rotations for row in zip(p.positions, p.examples, p.answers, strict=True)]
     positions, examples, answers = zip(*rows, strict=True)
-    every = Questionnaire(examples, None, asked.rule, asked.keys)
+    every = asked.part(positions, examples)
     earned = every.credits(answers)
     picked, true = (
         [_letter(e, answer) for e, answer in zip(examples, column, strict=True)]

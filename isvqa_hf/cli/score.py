@@ -2,7 +2,6 @@
 
 import argparse
 from dataclasses import asdict
-from itertools import islice
 from pathlib import Path
 
 from isvqa_hf.cli import options
@@ -22,29 +21,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="The training data, which adds LP and the guessing baseline (default: none).",
     )
+    parser.add_argument(
+        "--lp", action="store_true", help="Show the LP score for a checklist too (default: off)."
+    )
     options.add_accuracy_rule(parser)
     options.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    from isvqa_hf.auditing.evidence import independent_groups
     from isvqa_hf.metrics import AnswerPriors, score
-    from isvqa_hf.metrics.scoring import Summary
+    from isvqa_hf.metrics.scoring import Summary, question_table
 
     examples, training = options.read_splits(args)
     answers, _ = options.read_predictions(args, args.predictions, examples)
     priors = AnswerPriors.from_examples(training) if training else None
-    scores = score(answers, examples, priors, args.accuracy_rule)
+    scores = score(answers, examples, priors, args.accuracy_rule, independent_groups(examples, {}))
     if args.json:
         options.print_json(asdict(scores))
         return
-    print(Summary(scores))
+    print(Summary(scores, shows_lp=args.lp))
+    if scores.is_checklist and not args.lp:
+        return
     for kind, row in scores.per_kind.items():
         print(f"  {row.accuracy:6.2f}  accuracy on the {row.count:,} {kind}")
     if scores.lp_ignored:
         print(f"LP leaves out {scores.lp_ignored:.1f}% of the answers: new to their question type.")
-    print("\naccuracy      LP  questions  type")
-    for name, row in islice(scores.per_type.items(), _TYPES_SHOWN):
-        lp_score = "-" if row.lp_score is None else f"{row.lp_score:.2f}"
-        print(f"{row.accuracy:8.2f}  {lp_score:>6}  {row.count:9,}  {name}")
-    if len(scores.per_type) > _TYPES_SHOWN:
-        print(f"--json has all {len(scores.per_type)} types.")
+    if types := [own for own in scores.per_question.values() if own.is_type]:
+        print(*question_table(types[:_TYPES_SHOWN], "type"), sep="\n")
+    if len(types) > _TYPES_SHOWN:
+        print(f"--json has all {len(types)} types.")
+    if lp_scores := {
+        n: row.lp_score for n, row in scores.per_type.items() if row.lp_score is not None
+    }:
+        print("\n      LP  type")
+        for name, lp_score in list(lp_scores.items())[:_TYPES_SHOWN]:
+            print(f"{lp_score:8.2f}  {options.printable(name)}")

@@ -60,6 +60,7 @@ def merged_spellings(examples: Sequence[Example]) -> list[dict[str, int]]:
     return [dict(group.most_common()) for group in several]
 
 
+RIGHT_FROM = 0.5  # The credit from which an answer is counted as right.
 _MATCHES_FOR_FULL_CREDIT = {"exact": 1, "isvqa": 2, "simple": 3}
 ACCURACY_RULES = ("auto", *_MATCHES_FOR_FULL_CREDIT, "leave_one_out", "official")
 
@@ -156,13 +157,13 @@ class AnswerTargets:
         self.answers = answers
         self._ids: dict[str, list[int]] = {}
         for index, answer in enumerate(answers):
-            for key in {_widest_key(answer), official_key(answer)}:
+            for key in {widest_key(answer), official_key(answer)}:
                 self._ids.setdefault(key, []).append(index)
 
     def __call__(self, example: Example, rule: str = "auto") -> dict[int, float]:
         """By answer id, for the answers that would earn any credit."""
         rule = rule_for(example, rule)
-        keys = map(official_key if rule == "official" else _widest_key, example.answers)
+        keys = map(official_key if rule == "official" else widest_key, example.answers)
         earned = {
             index: answer_credit(self.answers[index], example.answers, rule, example.question)
             for key in dict.fromkeys(keys)
@@ -171,7 +172,7 @@ class AnswerTargets:
         return {index: credit for index, credit in earned.items() if credit}
 
 
-def _widest_key(answer: str) -> str:
+def widest_key(answer: str) -> str:
     """Equal for answers that match in reply to some question."""
     key = answer_key(answer)
     return SHORTHANDS.get(key, key)

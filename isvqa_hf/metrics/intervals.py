@@ -1,4 +1,4 @@
-"""95% intervals that resample whole image sets, whose questions rise and fall together."""
+"""95% intervals that resample whole image sets or groups, whose questions move together."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -46,7 +46,7 @@ class SetResampler:
     """Every statistic sees the same draws, so differences between systems are paired.
 
     Args:
-        sets: Each question's image set.
+        sets: Each question's image set, or the group that it belongs to.
     """
 
     def __init__(self, sets: Sequence[Hashable], seed: int = 0) -> None:
@@ -131,11 +131,11 @@ def _wilson(mean: float, deviation: float, sets: int, count: int) -> Estimate:
     if sets < 2:
         return Estimate(100 * mean, None, None, count)
     effective = mean * (1 - mean) / deviation**2 if deviation > 1e-9 else sets
-    low, high = wilson_bounds(mean, effective, _reach(sets))
+    low, high = _wilson_bounds(mean, effective, _reach(sets))
     return Estimate(100 * mean, 100 * min(float(low), mean), 100 * max(float(high), mean), count)
 
 
-def wilson_bounds(share: Any, count: Any, reach: float) -> tuple[Any, Any]:
+def _wilson_bounds(share: Any, count: Any, reach: float) -> tuple[Any, Any]:
     pull = reach**2 / count
     margin = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return tuple(((share + pull / 2 + side * margin) / (1 + pull)).clip(0, 1) for side in (-1, 1))

@@ -2,16 +2,19 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from isvqa_hf.kinds import question_key
 from isvqa_hf.metrics.accuracy import given_answers, merge_spellings
 from isvqa_hf.metrics.guesser import Guesser
 from isvqa_hf.metrics.wording import (
     FEWEST_SETS,
+    FEWEST_SETS_FOR_ANSWER,
     POOLED_TYPE,
+    group_names,
     learn_types,
     set_names,
     types_by_beginning,
@@ -24,6 +27,7 @@ from isvqa_hf.utils.model_folder import GUESSER_FILE, PRIORS_FILE, PRIVATE_PRIOR
 # Where only counts are known, each question may have been answered by ten people.
 _FEWEST_ANSWERS = 10 * FEWEST_SETS
 _MOST_IMAGINED = 50_000
+_COMMON = ("common_answers", "common_questions")
 
 Counts = Mapping[str, Mapping[str, int]]
 
@@ -35,6 +39,9 @@ class AnswerPriors:
         self.counts = {name: Counter(answers) for name, answers in counts.items()}
         # The types that enough image sets have for their names to be published.
         self._common = {n for n, found in self.counts.items() if found.total() >= _FEWEST_ANSWERS}
+        # The keys of those that enough sets have to be published. None where that is not known.
+        self.common_answers: set[str] | None = None
+        self.common_questions: set[str] | None = None
         self._by_wording: Counts | None = None  # Under learnt types, where the file named its own.
         self._examples: Sequence[Example] = ()  # For the guesser, which is fitted when first used.
         self._earlier: AnswerPriors | None = None
@@ -59,8 +66,13 @@ class AnswerPriors:
         types = [e.question_type or name for e, name in zip(examples, learnt, strict=True)]
         answers = given_answers(examples)
         priors = cls(_tally(types, answers))
-        sets = Counter(name for name, _ in set(zip(types, set_names(examples), strict=True)))
-        priors._common = {name for name, count in sets.items() if count >= FEWEST_SETS}
+        groups, questions = group_names(examples), (question_key(e.question) for e in examples)
+        priors._common = _shared(zip(types, set_names(examples), strict=True), FEWEST_SETS)
+        priors.common_questions = _shared(zip(questions, groups, strict=True), FEWEST_SETS)
+        uses = (
+            (answer_key(a), g) for own, g in zip(answers, groups, strict=True) for a in set(own)
+        )
+        priors.common_answers = _shared(uses, FEWEST_SETS_FOR_ANSWER)
         priors._by_wording = None if types == learnt else _tally(learnt, answers)
         priors._examples = [e for e, given in zip(examples, answers, strict=True) if given]
         return priors
@@ -81,6 +93,8 @@ class AnswerPriors:
         new = self._learn(self._examples, earlier_wording)
         joined = AnswerPriors(_added(earlier.counts, new.counts))
         joined._common = earlier._common | new._common
+        joined.common_answers = {*(earlier.common_answers or ()), *(new.common_answers or ())}
+        joined.common_questions = {*(earlier.common_questions or ()), *(new.common_questions or ())}
         if earlier._by_wording or new._by_wording:
             joined._by_wording = _added(earlier_wording, new._by_wording or new.counts)
         joined._examples, joined._earlier = self._examples, earlier
@@ -92,6 +106,8 @@ class AnswerPriors:
             content = read_json(folder / PRIVATE_PRIORS_FILE)
             priors = cls(content["counts"])
             priors._common, priors._by_wording = set(content["common"]), content["by_wording"]
+            for name in _COMMON:
+                setattr(priors, name, set(content[name]) if name in content else None)
             guesser = content["guesser"]
         elif (folder / PRIORS_FILE).exists():
             priors = cls.from_published(read_json(folder / PRIORS_FILE))
@@ -117,6 +133,7 @@ class AnswerPriors:
             "by_wording": self._by_wording,
             "guesser": guesser and guesser.as_dict(),
         }
+        private |= {n: sorted(keys) for n in _COMMON if (keys := getattr(self, n)) is not None}
         _write_compactly(folder / PRIVATE_PRIORS_FILE, private)
 
     def shared_counts(self, vocabulary: Iterable[str] | None = None) -> dict[str, Counter[str]]:
@@ -233,6 +250,11 @@ def _tally(types: Iterable[str], answers: Iterable[Sequence[str]]) -> Counts:
     return {name: found for name, found in counts.items() if found}
 
 
+def _shared(uses: Iterable[tuple[str, Hashable]], fewest: int) -> set[str]:
+    """Of pairs of a name and a set, the names that enough sets have."""
+    return {name for name, sets in Counter(name for name, _ in set(uses)).items() if sets >= fewest}
+
+
 def _added(first: Counts, second: Counts) -> Counts:
     return {n: Counter(first.get(n, {})) + Counter(second.get(n, {})) for n in {**first, **second}}
 
@@ -262,6 +284,6 @@ def without_rare_types(scores: dict[str, Any]) -> dict[str, Any]:
     """A type's name is wording from the data, and may be a whole question."""
     return scores | {
         part: {name: row for name, row in scores[part].items() if row["count"] >= FEWEST_SETS}
-        for part in ("per_type", "per_kind")
+        for part in ("per_type", "per_kind", "per_question")
         if part in scores
     }

@@ -14,6 +14,7 @@ from isvqa_hf.text import UNSPACED, words_of
 POOLED_TYPE = "(other)"
 # Wording that fewer image sets share may identify someone, and is never published.
 FEWEST_SETS = 10
+FEWEST_SETS_FOR_ANSWER = 3  # The same holds for an answer that fewer have.
 
 # LP weighs all types alike, so small ones would make it noisy.
 _LEAST_SHARE = 0.01
@@ -24,6 +25,23 @@ _NEEDLESS_SPACE = re.compile(f"(?<=[{UNSPACED}]) (?=[{UNSPACED}])")
 def set_names(examples: Sequence[Example]) -> list[Hashable]:
     """Each question's image set, by its paths. A question that names no image is its own set."""
     return [frozenset(filter(None, e.images)) or position for position, e in enumerate(examples)]
+
+
+def group_names(examples: Sequence[Example]) -> list[Hashable]:
+    """What each question belongs to, as far as the table says: its group, or else its set."""
+    return [e.group or name for e, name in zip(examples, set_names(examples), strict=True)]
+
+
+def quoted(text: str, most: int = 120) -> str:
+    """Users' text within a sentence: on one line, and with nothing that steers a terminal."""
+    return f'"{shortened(text, most)}"'
+
+
+def shortened(text: str, most: int) -> str:
+    """Cut in the middle, since questions that begin alike differ at their ends."""
+    if len(text) > most:
+        text = f"{text[: (most - 1) // 2]}\u2026{text[len(text) - most // 2 :]}"
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def learn_types(examples: Sequence[Example]) -> list[str]:

@@ -120,13 +120,15 @@ def test_folds_that_cannot_work_are_refused(isvqa, quick, tmp_path, flags, messa
 
 def test_the_advice_names_weak_questions_and_weighs_more_labels():
     examples = [
-        Example("", q, (f"{n}",), ("yes",)) for n in range(200) for q in ("open?", "clean?")
+        Example("", f"{q} {n}?", (f"{n}",), ("yes",), q)
+        for n in range(200)
+        for q in ("open", "clean")
     ]
     asked = Questionnaire(examples, AnswerPriors.from_examples(examples), keys={})
     answers = ["no" if n % 4 == 1 else "yes" for n in range(400)]
     worse = ["no" if n % 2 else "yes" for n in range(400)]
     title, weak, labels = advise(asked, answers, (answers, worse), None, True)
-    assert (title, weak) == ("It is worst at:", "   50.00  'clean?', asked 200 times")
+    assert (title, weak) == ("It is worst at:", "   50.00  'clean', asked 200 times")
     assert labels.startswith("More labels are likely to help: the second half")
     assert "by +25.0 (" in labels
     assert "unlikely to help" in advise(asked, answers, (answers, answers), None, True)[-1]

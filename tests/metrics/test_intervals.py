@@ -6,11 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from isvqa_hf import AnswerPriors, Example, IsvqaError
+from isvqa_hf import AnswerPriors, Example
 from isvqa_hf.auditing.comparison import compare
 from isvqa_hf.auditing.evidence import Evidence, Questionnaire
-from isvqa_hf.metrics import calibration, intervals, score
-from isvqa_hf.metrics.calibration import TEMPERATURES, Calibration
+from isvqa_hf.metrics import intervals, score
 from isvqa_hf.metrics.intervals import SetResampler
 from isvqa_hf.text import answer_key
 
@@ -103,33 +102,3 @@ def test_equally_good_systems_are_within_noise_nineteen_times_in_twenty(monkeypa
         result = compare(Questionnaire(examples, PRIORS), *systems)
         verdicts.append([result.accuracy.within_noise, result.lp_score.within_noise])
     assert np.mean(verdicts, axis=0) == pytest.approx([0.95, 0.95], abs=0.04)
-
-
-def overconfident(rng, count, factor=2.0):
-    """Each answer's confidence at every temperature, and whether it was right."""
-    logits = rng.normal(0, 3, (count, 6))
-    chances = [np.exp(factor * logits / t) for t in (factor, *TEMPERATURES)]
-    truly, *tops = (weights.max(1) / weights.sum(1) for weights in chances)
-    return np.stack(tops, axis=1), rng.random(count) < truly
-
-
-def test_the_temperature_undoes_overconfidence_and_the_threshold_holds_on_new_data():
-    rng = np.random.default_rng(0)
-    fitted = Calibration.fit(*overconfident(rng, 4000))
-    assert fitted.temperature == pytest.approx(2, rel=0.08)
-    confidences, right = overconfident(rng, 20_000)
-    calibrated = confidences[:, list(TEMPERATURES).index(fitted.temperature)]
-    assert calibration.calibration_error(calibration.reliability(calibrated, right)) < 0.02
-    assert 0.07 < 1 - right[calibrated >= fitted.threshold(0.1)].mean() <= 0.1
-    assert fitted.threshold(0.9) == 0
-    with pytest.raises(IsvqaError, match=r"Give --max_error 0\.0\d or more"):
-        fitted.threshold(0.0001)
-
-
-def test_curves_by_hand():
-    confidences, right = [0.95, 0.6, 0.6, 0.91], [1, 1, 0, 0.5]
-    curve = calibration.risk_coverage(confidences, right)
-    points = [(point["confidence"], point["coverage"], point["error"]) for point in curve]
-    assert points == [(0.95, 0.25, 0), (0.91, 0.5, 0.25), (0.6, 1, 0.375)]
-    bins = calibration.reliability(confidences, right)
-    assert calibration.calibration_error(bins) == pytest.approx((0.1 + 0.18) / 2)

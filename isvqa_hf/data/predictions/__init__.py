@@ -15,6 +15,7 @@ from isvqa_hf.data.tables.delimited import read_rows, shield
 from isvqa_hf.data.tables.json_rows import Document
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.records import Example
+from isvqa_hf.replies import Unusable
 from isvqa_hf.utils.files import atomic_write, read_json, require_writable, write_json
 
 
@@ -30,6 +31,10 @@ class Prediction(TypedDict):
     photo_shares: NotRequired[list[float]]  # For a set of several photos, by camera.
     answer_photo: NotRequired[str]  # The file's name, where the answer is a photo's number.
     objects: NotRequired[list[list[PlacedBox]]]  # For a count across views, each object's boxes.
+    interval: NotRequired[list[float]]  # The low and high end, for an amount.
+    unusable: NotRequired[Unusable]  # Why the reply holds no answer.
+    declined: NotRequired[str]  # Why the system gives none.
+    unfamiliar: NotRequired[str]  # How the question or the set is unlike its training.
 
 
 _COLUMNS = ["question_id", "answer", "score", "question", ASKED_ABOUT]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from isvqa_hf.choices import chosen_option
-from isvqa_hf.data.reading import Reading
+from isvqa_hf.data.reading import ReadOptions
 from isvqa_hf.data.sources import format_suffix, open_file
 from isvqa_hf.data.tables import TABLE_READERS, read_delimited
 from isvqa_hf.data.tables.base import Table, column_name, missing_column, text_of
@@ -30,7 +30,7 @@ _GENERATED = ("response", "output", "model_output", "generated_text")
 _COPY_SHARE = 0.98  # Not 1, because a few labels may have been corrected since.
 
 
-class _PredictionReading(Reading):
+class _PredictionOptions(ReadOptions):
     FLAG: ClassVar = "--prediction_columns"
     MAPPABLE: ClassVar = ("answer", "question_id", "question", "confidence")
 
@@ -57,7 +57,7 @@ class PredictionFile:
         columns: Mapping[str, str] | Sequence[str] | None,
         data_names: Mapping[str, str],
     ) -> Self:
-        reading = _PredictionReading(columns=columns)
+        reading = _PredictionOptions(columns=columns)
         table = open_file(path, reading)
         if not isinstance(table, Table):  # A benchmark's records, with answers added to them.
             table = table_of_records(str(path), table[0][1].rows(), reading)
@@ -106,7 +106,7 @@ class PredictionFile:
         others = [*_GENERATED, *(["text"] if is_llava or "answer" not in self.columns else [])]
         of_data = self.data_names.values()
         found = found or [name for name in others if name in self.columns and name not in of_data]
-        remedy = f"Name the model's column with {_PredictionReading.FLAG} answer=NAME."
+        remedy = f"Name the model's column with {_PredictionOptions.FLAG} answer=NAME."
         if len(found) > 1:
             raise IsvqaError(
                 f"{self.path}: both {found[0]!r} and {found[1]!r} may be the predictions. {remedy}"
@@ -118,7 +118,7 @@ class PredictionFile:
                 f"{self.path}: its 'answer' column repeats the true answers, which would be scored "
                 f"against themselves. Its columns are {', '.join(self.columns[:12])}. {remedy}"
             )
-        raise missing_column(self.path, "answer", self.columns, _PredictionReading.FLAG)
+        raise missing_column(self.path, "answer", self.columns, _PredictionOptions.FLAG)
 
     def _answer_is_the_truth(self, examples: Sequence[Example]) -> bool:
         """A file with nothing but ids, answers and scores may simply be right throughout."""
