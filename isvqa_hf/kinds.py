@@ -80,8 +80,15 @@ class Kind:
         object.__setattr__(self, "answers", answers)
 
     @classmethod
-    def from_json(cls, content: Mapping[str, Any]) -> Self:
-        return cls(content["name"], content.get("answers") or (), content.get("unit") or "")
+    def from_json(cls, content: Mapping[str, Any], source: str = "A saved kind") -> Self:
+        match {key: value for key, value in content.items() if value}:
+            case {"name": "list", "answers": [*answers]} if all(type(a) is str for a in answers):
+                return cls("list", tuple(answers))
+            case {"name": "amount"}:
+                return cls("amount", unit=str(content.get("unit") or ""))
+            case {"name": "yes_no" | "text" as name}:
+                return cls(name)
+        raise IsvqaError(f"{source}: {content!r:.80} is no kind of question. Remove it.")
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, "answers": list(self.answers), "unit": self.unit}
@@ -107,6 +114,17 @@ class Kind:
             if (number := way(reply, self.answers)) is not None:
                 return self.answers[number]
         return None
+
+    def spelling_of(self, label: str) -> str | None:
+        """As `fit`, but a label must be an answer and nothing more: "not apple" is no apple."""
+        if self.name == "amount":
+            amount = _amount_in(label)
+            return self.fit(label) if amount and amount.is_bare else None
+        if self.name == "text":
+            return label
+        spelt = answer_key(label, "Is it?") if self.name == "yes_no" else label
+        number = spelled_in(spelt, self.answers)
+        return None if number is None else self.answers[number]
 
 
 TEXT, YES_NO = Kind("text"), Kind("yes_no")
@@ -190,6 +208,13 @@ def split_kind(question: str, source: str) -> tuple[str, Kind | None]:
             f"{source}: the list [{written[:60]}] needs two or more answers, each once. Mend it."
         )
     return wording, Kind("list", answers)
+
+
+def has_kind(question: str) -> bool:
+    try:
+        return split_kind(question, "")[1] is not None
+    except IsvqaError:
+        return True  # Reading the question says what is wrong with it.
 
 
 class _Labelled(Protocol):

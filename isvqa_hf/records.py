@@ -49,9 +49,16 @@ class Example:
     def key_of(self, answer: str) -> str:
         """Equal for the spellings of one answer to this question."""
         answer = chosen_option(answer, self.options)
+        if answer in self.options and self._has_twin(answer):
+            return f"={answer}"
         if self.accuracy_rule == "official":
             return text.official_key(answer)
         return text.answer_key(answer, self.question)
+
+    def _has_twin(self, option: str) -> bool:
+        """Options such as "mW" and "MW" are different answers, though they are spelt alike."""
+        key = text.answer_key(option, self.question)
+        return any(o != option and text.answer_key(o, self.question) == key for o in self.options)
 
 
 def check_question(question: str, source: str) -> None:

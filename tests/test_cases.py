@@ -1,49 +1,56 @@
 """Small files in the layouts that the field uses, from ../shared/cases, with their right values."""
 
+import shlex
+import shutil
+import sys
+
 import pytest
 from conftest import ROOT
 
 CASES = ROOT.parent / "shared" / "cases"
-TRUTH, HARNESS = "truth-scored-as-prediction", "harness-result-files"
-
-
-def scores(folder, predictions, accuracy, data="data.csv"):
-    return folder, f"score --predictions {predictions} --data {data}", {"accuracy": accuracy}
-
-
+SCORE = "score --data data.jsonl --predictions replies.jsonl"
+RIGHT = {"accuracy": 100}
 ROWS = [
-    *(scores(TRUTH, name, 25) for name in ("own_table.csv", "results.csv", "results.json")),
-    *(scores("jsonl-predictions", name, 75) for name in ("plain.jsonl", "answers.jsonl")),
-    *(scores(HARNESS, name, 75) for name in ("toy_results.xlsx", "samples.jsonl")),
-    scores(
-        "predictions-keyed-by-image", "results.json", 83.33, "val.json --columns question_id=image"
-    ),
-    scores(
-        "list-in-answer-column",
-        "pred.json",
-        100,
-        "data.tsv --columns image=image_path question_id=index",
-    ),
-    scores("textvqa-shape", "pred.json", 86.67, "toy_val.json"),
-    ("textvqa-shape", "check toy_val.json --image_root train_images", {"photos": 2}),
-    scores("numbers", "pred.json", 64.29),
-    ("numbers", "check train.csv", {"vocabulary_size": 2}),
-    scores("option-letters", "pred.json", 100),
+    ("options-differ-in-case", SCORE, {"accuracy": 25}),
+    ("long-question", SCORE, RIGHT),
+    ("options-in-question", SCORE.replace("data.jsonl", "data.json"), RIGHT),
     (
-        "json-lines-named-json",
-        "check probe.json --no_photos --columns question=text answer=label",
-        {"questions": 4},
+        "photo-per-turn",
+        "predict system.py:newest --data chats.jsonl --output answers.csv;"
+        "score --data chats.jsonl --predictions answers.csv",
+        RIGHT,
     ),
-    ("base64-tsv", "check small.tsv", {"photos": 2}),
-    scores("base64-tsv", "pred.json", 50, "large.tsv"),
-    ("conversations", "check messages.json", {"questions": 3, "image_sets": 2}),
-    ("conversations", "check conversations.json", {"questions": 2, "image_sets": 2}),
+    ("coco-masks-as-crowds", "extract --boxes instances.json --region_store s", {"added": 2}),
+    (
+        "yolo-polygons",
+        "extract --boxes labels --objects_vocab data.yaml --region_store s",
+        {"added": 2},
+    ),
+    (
+        "multi-page-tiff",
+        "predict system.py:any_red --data data.csv --output answers.csv;"
+        "score --data data.csv --predictions answers.csv",
+        RIGHT,
+    ),
+    ("label-studio-choices", "score --data export.csv --predictions replies.csv", RIGHT),
+    ("label-studio-paths", "check export.csv --image_root .", {"photos": 2, "problems": []}),
+    (
+        "survey-export",
+        'check export.csv --columns "image=Photo of the pump" --image_root attachments',
+        {"photos": 3, "questions": 6},
+    ),
+    ("wide-headers", "check checklist.csv --no_photos", {"answers": {"yes": 1, "no": 1}}),
+    ("wide-headers", "check full_width.csv --no_photos", {"questions": 12}),
 ]
 
 
 @pytest.mark.skipif(not CASES.is_dir(), reason="the cases are not in ../shared/cases")
-@pytest.mark.parametrize(("folder", "command", "right"), ROWS)
-def test_each_case_gives_its_right_value(folder, command, right, isvqa, monkeypatch):
-    monkeypatch.chdir(CASES / folder)
-    found = isvqa(*command.split(), "--json").json
-    assert {name: found[name] for name in right} == pytest.approx(right, abs=0.005)
+@pytest.mark.parametrize(("folder", "commands", "right"), ROWS)
+def test_each_case_gives_its_right_value(folder, commands, right, isvqa, monkeypatch, tmp_path):
+    monkeypatch.chdir(
+        shutil.copytree(CASES / folder, tmp_path / folder, copy_function=shutil.copyfile)
+    )
+    (tmp_path / folder).chmod(0o755)
+    *_, found = (isvqa(*shlex.split(command), "--json").json for command in commands.split(";"))
+    sys.modules.pop("system", None)
+    assert {name: found[name] for name in right} == right

@@ -125,10 +125,15 @@ def add_checklist(parser: argparse.ArgumentParser, beside_data: bool = False) ->
     parser.add_argument(
         "--questions",
         type=Path,
-        required=not beside_data,
         metavar="FILE",
-        help="The questions to ask of every set in --photos, one a line"
-        + (" (default: none)." if beside_data else "."),
+        help="The questions to ask of every set in --photos, one a line "
+        "(default: the model's own).",
+    )
+    parser.add_argument(
+        "--name_pattern",
+        metavar="PATTERN",
+        help="How the photos' names make sets and groups, as in '{group}_{set}_{camera}' "
+        "(default: each subfolder is a set).",
     )
     parser.add_argument(
         "--doubtful_below",

@@ -40,6 +40,7 @@ def read_isvqa(documents: list[Document], reading: ReadOptions) -> list[Example]
             images=tuple(map(find_photo, record.texts("image_names"))),
             answers=record.texts("answers") if "answers" in record.fields else (),
             accuracy_rule="isvqa",
+            group=record.optional_text("group"),
             source=place,
         )
 
@@ -74,6 +75,7 @@ def read_lxmert(documents: list[Document], reading: ReadOptions) -> list[Example
             question_type=record.optional_text("question_type"),
             answer_type=record.optional_text("answer_type"),
             source=place,
+            group=record.optional_text("group"),
             **({} if item.get("label") is None else _people(item["label"], place)),
         )
 
@@ -170,6 +172,7 @@ def _read_questions(
             question=record.text("question"),
             images=(find_photo(subtype, record.text("image_id")),),
             source=place,
+            group=record.optional_text("group"),
             **(_answer_fields(annotation) if annotation else {}),
         )
 
@@ -204,7 +207,7 @@ JSON_READERS: dict[JsonReader, Callable[[dict[str, Any]], bool]] = {
     read_vqa: is_vqa,
 }
 _RECORD_LISTS = ("questions", "annotations", "data")
-_TABLE_FIELDS = {"image", "images", "image_1", "file_name", "answer"}
+_TABLE_FIELDS = {"image", "images", "image_1", "file_name", "answer", "choices"}
 
 
 def open_json(path: Path, reading: ReadOptions) -> Table | list[tuple[JsonReader, Document]]:

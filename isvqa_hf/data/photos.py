@@ -12,7 +12,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from itertools import takewhile
@@ -29,6 +29,7 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, SAMPLEFORMAT
 from pillow_heif import register_heif_opener
 from tqdm.auto import tqdm
 
+from isvqa_hf.data.photo_paths import file_and_page, page_numbers, with_pages
 from isvqa_hf.data.reading import Problems
 from isvqa_hf.errors import IsvqaError, cause_of
 from isvqa_hf.limits import MAX_PHOTO_PIXELS
@@ -117,10 +118,32 @@ _PHOTOS_PER_BATCH, _DECODERS = 16, 8
 
 
 def photo_set(images: Photo | Sequence[Photo | None]) -> Sequence[Photo | None]:
-    """One photo is a set of one."""
+    """One photo is a set of one, and each page of a TIFF file is a photo."""
     photos = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else images
+    photos = [page for photo in photos for page in _pages_of(photo)]
     check_image_set(photos, "The image set")
     return photos
+
+
+def _pages_of(photo: Photo | None) -> Sequence[Photo | None]:
+    if isinstance(photo, str | os.PathLike):
+        pages = with_pages([os.fspath(photo)])
+        return pages if len(pages) > 1 else [photo]
+    if not isinstance(photo, bytes) or len(numbers := page_numbers(io.BytesIO(photo))) < 2:
+        return [photo]
+    check_image_set(numbers, "The TIFF file")
+    return [open_photo(_Page(photo, number)) for number in numbers]
+
+
+class _Page(bytes):
+    """A TIFF file's content, of which one page is meant."""
+
+    number: int
+
+    def __new__(cls, content: bytes, number: int) -> "_Page":
+        page = super().__new__(cls, content)
+        page.number = number
+        return page
 
 
 def fingerprint(photo: Photo) -> bytes:
@@ -130,8 +153,17 @@ def fingerprint(photo: Photo) -> bytes:
     if isinstance(photo, Image.Image):
         upright = open_photo(photo)
         return hashlib.sha256(b"%d %d " % upright.size + upright.tobytes()).digest()
-    with _opened(photo, None), open(photo, "rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
+    with _opened(photo, None):
+        return _file_digest(os.fspath(photo))
+
+
+def _file_digest(path: str) -> bytes:
+    """A first page has its file's digest, under which stores hold its features."""
+    name, page = file_and_page(path)
+    with open(name, "rb") as file:
+        digest = hashlib.file_digest(file, "sha256")
+    digest.update(b"page %d" % page if page and page > 1 else b"")
+    return digest.digest()
 
 
 def open_photo(
@@ -193,11 +225,11 @@ def keys_by_content(places: Mapping[str, str], problems: Problems) -> dict[str, 
     keys = {}
     ranges: dict[str | None, str] = {}  # Each with the first photo that has it.
     for path, place in tqdm(places.items(), desc="Checking photos", unit="photo", delay=1):
-        if not os.path.isfile(path):
+        if not os.path.isfile(file := file_and_page(path)[0]):
             remedy = "Mend the path, or name the photos' folder with --image_root."
             problems.error("missing photo", place, f"there is no photo {path}. {remedy}")
             continue
-        status = os.stat(path)
+        status = os.stat(file)
         try:
             keys[path], value_range = _checked_key(
                 path, (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
@@ -231,11 +263,11 @@ def _checked_key(path: str, version: tuple[int, ...]) -> tuple[str, str | None]:
 
     Cached by `version`, because a run asks once for the check and again for the store.
     """
-    with _opened(path, None) as image, open(path, "rb") as file:
+    with _opened(path, None) as image:
         _decode_less(image, 1)
         samples = _deep_samples(path, image)
         image.load()
-        key = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        key = _file_digest(path).hex()[:32]
     if samples is None:
         return key, None
     # Under the bare hash, a store may hold the features of this file read on the plain scale.
@@ -286,20 +318,29 @@ def _opened(photo: Photo, place: str | None) -> Iterator[Image.Image]:
         raise IsvqaError(f"{name} is not a photo. Use one of: {', '.join(_FORMATS)}.") from error
     except IsvqaError:
         raise
-    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError) as error:
         # Each decoder has its own kind of error for a broken file.
         cause = cause_of(error)
         raise IsvqaError(f"{name} cannot be read ({cause}). Check the path and file.") from error
 
 
-def _open(photo: Photo) -> AbstractContextManager[Image.Image]:
+@contextmanager
+def _open(photo: Photo) -> Iterator[Image.Image]:
     if isinstance(photo, Image.Image):
-        return nullcontext(photo)
+        yield photo
+        return
+    file, page = (
+        (io.BytesIO(photo), getattr(photo, "number", None))
+        if isinstance(photo, bytes)
+        else file_and_page(os.fspath(photo))
+    )
     # Pillow warns from a size that is within our limit.
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        return Image.open(
-            io.BytesIO(photo) if isinstance(photo, bytes) else photo, formats=_FORMATS
-        )
+        image = Image.open(file, formats=_FORMATS)
+    with image:
+        if page:
+            image.seek(page - 1)
+        yield image
 
 
 _SIDE, _GREY = 448, (128, 128, 128)

@@ -18,7 +18,7 @@ from isvqa_hf.utils.files import PathLike, read_text
 
 logger = logging.getLogger(__name__)
 
-_ERRORS_SHOWN = 10
+_ERRORS_SHOWN, _COLUMNS_SHOWN = 10, 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +68,26 @@ class Problems(list[Problem]):
                 logger.warning("%s%s", problem, more)
 
 
+@dataclass(frozen=True)
+class ColumnUse:
+    table: str
+    questions: list[str]  # The headers that were taken for questions.
+    left: list[str]  # Those of filled columns that were not read.
+
+    @staticmethod
+    def shown(headers: Sequence[str]) -> str:
+        more = ["..."] * (len(headers) > _COLUMNS_SHOWN)
+        return ", ".join([*(repr(header[:80]) for header in headers[:_COLUMNS_SHOWN]), *more])
+
+    def __str__(self) -> str:
+        return (
+            f"{self.table}\n"
+            + f"  Columns taken for questions: {self.shown(self.questions)}\n"
+            * bool(self.questions)
+            + f"  Filled columns that were left: {self.shown(self.left) or 'none'}"
+        )
+
+
 Row = TypeVar("Row")
 
 
@@ -83,7 +103,7 @@ class ReadOptions:
 
     FLAG: ClassVar = "--columns"
     MAPPABLE: ClassVar = tuple(
-        "image images question answer answers question_id question_type options".split()
+        "image images question answer answers question_id question_type options group".split()
     )
 
     image_root: PathLike | None = None
@@ -91,6 +111,7 @@ class ReadOptions:
     columns: Mapping[str, str] | Sequence[str] | None = None
     problems: Problems = field(default_factory=Problems)
     needs_photos: bool = True
+    column_uses: list[ColumnUse] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.renamed = _parse_columns(self.columns or {}, self.FLAG, self.MAPPABLE)
@@ -110,9 +131,9 @@ class ReadOptions:
         return read_text(path, self.encoding or "utf-8")
 
     def finder(self, folder: Path) -> PhotoFinder:
-        return PhotoFinder(
-            folder if self.image_root is None else Path(self.image_root).expanduser()
-        )
+        if self.image_root is None:
+            return PhotoFinder(folder)
+        return PhotoFinder(Path(self.image_root).expanduser(), is_named=True)
 
     def collect(
         self, rows: Iterable[tuple[str, Row]], read: Callable[[int, str, Row], Example]

@@ -23,7 +23,8 @@ from isvqa_hf.data.tables.arrow import (
 from isvqa_hf.data.tables.base import Table, text_of
 from isvqa_hf.data.tables.examples import table_examples
 from isvqa_hf.data.tables.json_rows import Document
-from isvqa_hf.data.tables.unfolding import unfold_chats, unfold_checklist
+from isvqa_hf.data.tables.unfolding import unfold_chats, unfold_tasks
+from isvqa_hf.data.tables.wide import unfold_checklist
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.limits import MAX_QUESTIONS
 from isvqa_hf.records import Example
@@ -116,14 +117,18 @@ def _open_dataset(
     path, part = _with_part(name)
     if metadata := _image_folder_metadata(path, part or usual_split):
         return open_file(metadata, reading)
-    table = table_of_dataset(str(name), open_dataset(str(path), part, usual_split))
+    # A Hub name keeps its slash on Windows too.
+    table = table_of_dataset(name.as_posix(), open_dataset(path.as_posix(), part, usual_split))
     return replace(table, folder=path) if path.is_dir() else table
 
 
 def _one_row_a_question(table: Table, reading: ReadOptions) -> Table:
     if table.separator == "\t" and {"index", "image"} <= set(table.columns):
         return _with_shared_photos(table)
-    return table if "question" in reading.renamed else unfold_checklist(unfold_chats(table))
+    table = unfold_tasks(table)
+    if "question" in reading.renamed:
+        return table
+    return unfold_checklist(unfold_chats(table), reading)
 
 
 def _with_shared_photos(table: Table) -> Table:

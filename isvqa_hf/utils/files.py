@@ -4,8 +4,10 @@ import gzip
 import json
 import os
 import re
+import shutil
 import uuid
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +20,7 @@ from isvqa_hf.limits import MAX_FILE_BYTES, MAX_JSON_DEPTH
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+_PIECE_BYTES = 2**20
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
@@ -25,7 +28,10 @@ def read_text(path: Path, encoding: str | None = None, may_be_empty: bool = Fals
     """The content, unpacked if the name ends in `.gz`. Without `encoding`, it must be UTF-8."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
+            # In pieces, because `read(size)` reserves that size at once.
+            content = bytearray()
+            while len(content) <= MAX_FILE_BYTES and (piece := file.read(_PIECE_BYTES)):
+                content += piece
     except (OSError, EOFError, zlib.error) as error:
         cause = cause_of(error)
         raise IsvqaError(f"{path}: cannot be read ({cause}). Check the path and file.") from error
@@ -33,7 +39,8 @@ def read_text(path: Path, encoding: str | None = None, may_be_empty: bool = Fals
         raise IsvqaError(f"{path}: holds over {MAX_FILE_BYTES:,} bytes of text. Split it.")
     remedy = "Save it as UTF-8"
     remedy += ", or name its encoding, as in --encoding cp1252 or utf-16." if encoding else "."
-    name = (encoding or "utf-8").upper()
+    # The tables that we write have this mark, whatever the encoding of the user's other files.
+    name = "UTF-8" if content.startswith(BOM_UTF8) else (encoding or "utf-8").upper()
     try:
         text = content.decode(name).removeprefix("\ufeff")
     except UnicodeError as error:
@@ -71,13 +78,18 @@ def _nesting_depth(json_text: str) -> int:
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a draft path that takes the place of `path` only once it is whole."""
+    """Yield a draft path that takes the place of `path` only once it is whole.
+
+    A file keeps its permissions. A link is replaced, for it may lead into the Hub's cache.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         with writing(path):
             yield draft
             flush(draft)
+            if path.exists():
+                shutil.copymode(path, draft)
             draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

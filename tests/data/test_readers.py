@@ -127,7 +127,7 @@ def test_any_text_survives_a_table(tmp_path_factory, question, answer, separator
         ("image,question,answers\na,q,['x' 'y']", "row 2: .* no list"),
         ("image,question,question_id\na,q,", "row 2: question_id is blank"),
         ("image,question\na,é".encode("cp1252"), "line 2: not UTF-8"),
-        ("image,question\na," + "q" * 2001, "row 2: .* limit is 2,000"),
+        pytest.param("image,question\na," + "q" * 100_001, "limit is 100,000", id="long"),
         ("image,question\n" + "|".join("a" * 65) + ",q", "row 2: .* limit is 64"),
     ],
     ids=lambda value: str(value)[:40],
@@ -307,14 +307,6 @@ def test_a_folder_drops_no_camera_and_counts_no_shot_twice(tmp_path):
     touch(tmp_path, *cameras, "1.heic", "2.dng", "2.mov", "Thumbs.db", "sub/a.jpg")
     Image.new("RGB", (2, 2)).save(tmp_path / "7", "JPEG")
     assert photos_at(str(tmp_path)) == [str(tmp_path / name) for name in cameras]
-
-
-def test_a_folder_that_lacks_a_camera_is_named(read, tmp_path, caplog):
-    touch(tmp_path, "a/1.jpg", "a/2.jpg", "a/3.jpg", "b/1.jpg", "b/2.jpg", "c/1.jpg", "c/3.jpg")
-    read("images,question\na,q\nb,q")
-    assert not caplog.text
-    read("images,question\na,q\nb,q\nc,q")
-    assert f"{tmp_path / 'c'} has no photo named 2" in caplog.text
 
 
 def test_photos_held_as_base64(read):

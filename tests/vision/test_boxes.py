@@ -103,8 +103,8 @@ def coco(**box):
         ({"c.json": {"images": []}}, "c.json", "there is no 'categories' field"),
         ({"r.json": COCO["annotations"]}, "r.json", "names no images or categories"),
         (yolo(a="0 50 50 20 20"), "y", "a.txt, line 1: the box does not lie within"),
-        (yolo(a="0 nan .5 .1 .1"), "y", "the box does not lie within"),
-        (yolo(a="\n0 .1 .1 .2 .1 .2 .2"), "y", "a.txt, line 2: it is not a YOLO box"),
+        (yolo(a="0 nan .5 .1 .1"), "y", "it is not a YOLO box"),
+        (yolo(a="\n0 .1 .1 .2"), "y", "a.txt, line 2: it is not a YOLO box"),
         (yolo(a="2 .5 .5 .1 .1"), "y", "its class is 2, and 2 classes are named"),
         ({"y/a.txt": ""}, "y", "hold only class numbers"),
         (yolo() | {"d.yaml": "names: pear"}, "y --objects_vocab d.yaml", "are not a list"),
@@ -116,6 +116,45 @@ def coco(**box):
 def test_a_mistake_is_named_and_nothing_is_stored(load, tmp_path, files, flags, message):
     assert message in load(files, *flags.split()).error
     assert not (tmp_path / "store" / "store.json").exists()
+
+
+KNEES = "0 .5 .5 .4 .2 .4 .5 {0} .6 .5 {0}"
+
+
+@pytest.mark.parametrize(
+    ("lines", "shape", "confidence"),
+    [
+        ("0 .3 .4 .7 .5 .5 .6", "", 1),
+        ("0 .3 .4 .7 .4 .7 .6 .3 .6 .75", "", 0.75),
+        ("0 .3 .4 .7 .4 .7 .6 .3 .6 .75 12", "", 0.75),
+        ("0 .5 .5 .4 .2 3", "", 1),
+        ("0 .5 .5 .4 .2 .75 1", "", 0.75),
+        ("0 .5 .5 .4 .2 .75 1\n0 .5 .5 .4 .2 .75 2\n0 .5 .5 .4 .2 .75", "", 0.75),
+        (KNEES.format(2), "", 1),
+        (KNEES.format(0.9) + " .75", "kpt_shape: [2, 3]", 0.75),
+        (KNEES.format(""), "kpt_shape: [2, 2]", 1),
+        (f"{KNEES.format(0.9)} .75\n" * 10, "", 0.75),
+    ],
+)
+def test_yolos_polygons_poses_and_tracks_give_their_boxes(load, tmp_path, lines, shape, confidence):
+    files = {"y/a.txt": lines, "d.yaml": f"names: [pear]\n{shape}"}
+    assert load(files, "y", "--objects_vocab", "d.yaml").code == 0
+    regions = stored(tmp_path)["a"]
+    assert np.allclose(regions.boxes, [0.3, 0.4, 0.7, 0.6])
+    assert [found.confidence for found in regions.detections] == [confidence] * len(
+        lines.splitlines()
+    )
+
+
+@pytest.mark.parametrize(
+    ("polygons", "more", "kept"), [(0, {}, 2), (1, {"attributes": {}}, 3), (1, {}, 1)]
+)
+def test_masks_are_objects_and_crowds_are_left_out_aloud(load, tmp_path, polygons, more, kept):
+    box = COCO["annotations"][1]
+    mask = box | {"iscrowd": 1, "segmentation": {"counts": [4, 4], "size": [100, 200]}} | more
+    result = load({"c.json": COCO | {"annotations": [box] * polygons + [mask] * 2}}, "c.json")
+    assert len(stored(tmp_path)["a"].boxes) == kept
+    assert ("cannot be counted: 2 of its 3" in result.err) == (kept == 1)
 
 
 def write_shelves(folder, name, counts, rng):

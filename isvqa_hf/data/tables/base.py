@@ -13,15 +13,22 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from isvqa_hf.data.photo_paths import PhotoFinder, starts_as_photo
+from isvqa_hf.data.photo_paths import PhotoFinder, starts_as_photo, with_pages
 from isvqa_hf.data.reading import Problems, ReadOptions
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.text import whole_number
-from isvqa_hf.utils.files import atomic_write
+from isvqa_hf.kinds import has_kind
+from isvqa_hf.text import plain_text, whole_number
+from isvqa_hf.utils.files import atomic_write, parse_json
 
 ROWS_SEARCHED_FOR_HEADER = 50
-# The columns that we write beside a checklist's answers quote their question.
-_QUESTION = re.compile(r"(?!(confidence|status)_\().*[?\uff1f\u061f]")
+CHECKED = "checked"  # Where a person marks the rows of a model's table.
+# What `predict` and `label` write beside a checklist's answers. Some of it quotes a question.
+_OWN_COLUMN = re.compile(
+    rf"(confidence|status|model)_?\(.*\)|{CHECKED}\??|doubtful|problem|earlier|fingerprint|revision"
+)
+# The fields in which Label Studio's controls hold their values.
+_CONTROLS = ("choices", "text", "number", "rating", "datetime", "taxonomy")
+_PRINTED_CONTROL = re.compile(rf'\s*\[?\s*\{{\s*"({"|".join(_CONTROLS)})"\s*:')
 _NAMES_PHOTOS = re.compile(r"(image|photo|picture|img|file)s?(_?(\d+|names?|paths?|file|id))?")
 
 
@@ -33,6 +40,7 @@ class Table:
     headers: Sequence[str] | None = None  # The columns as the file spells them.
     separator: str = ","
     folder: Path = Path()  # Where its photo paths start, unless the user named another.
+    questions: Sequence[str] = ()  # The headers that were unfolded, if it had one for each.
 
 
 @dataclass(frozen=True)
@@ -44,11 +52,19 @@ class Unreadable:
 
 
 def column_name(header: object) -> str:
-    return re.sub(r"[\s_-]+", "_", re.sub(r"\W?\(s\)", "s", str(header).strip().lower()))
+    name = plain_text(str(header)).strip().lower()
+    return re.sub(r"[\s_-]+", "_", re.sub(r"\W?\(s\)", "s", name))
+
+
+def is_own_column(name: str) -> bool:
+    return bool(_OWN_COLUMN.fullmatch(name))
 
 
 def is_question(header: str) -> bool:
-    return bool(_QUESTION.match(column_name(header)))
+    """By its question mark, or by a kind that is written after it."""
+    name = column_name(header)
+    has_sign = "?" in name or "\u061f" in name or has_kind(header)
+    return has_sign and not is_own_column(name)
 
 
 def column_names(table: str, headers: Iterable[object]) -> list[str]:
@@ -62,17 +78,21 @@ def missing_column(
     table: object, wanted: str, found: Sequence[str], flag: str = "--columns"
 ) -> IsvqaError:
     shown = ", ".join(repr(name[:40]) for name in found[:12] if name)
+    example = ', as in --columns "image=Photo of the part"' * (wanted == "image")
     return IsvqaError(
         f"{table}: there is no {wanted!r} column, only {shown}. "
-        f"Add or rename one, or name yours with {flag}."
+        f"Add or rename one, or name yours with {flag}{example}."
     )
 
 
 def missing_header(
     table: object, rows: Iterable[Sequence[object]], reading: ReadOptions
 ) -> IsvqaError:
-    widest = [column_name(cell) for cell in max([(), *rows], key=len)]
-    return missing_column(table, column_name(reading.header_names[0]), widest, reading.FLAG)
+    widest = list(map(str, max([(), *rows], key=len)))
+    if reading.header_names == ["question"] and any(map(is_question, widest)):
+        return missing_column(table, column_name(reading.renamed.get("image", "image")), widest)
+    wanted = column_name(reading.header_names[0])
+    return missing_column(table, wanted, list(map(column_name, widest)), reading.FLAG)
 
 
 def header_rank(
@@ -82,10 +102,11 @@ def header_rank(
     names = [column_name(cell) for cell in cells]
     if any(column_name(key) in names for key in reading.header_names):
         return 2 * (sum(map(bool, names)) == 1), number
-    photos = {column_name(reading.renamed.get(name, "image")) for name in ("image", "images")}
+    given = [reading.renamed.get(name, "") for name in ("image", "images")]
+    photos = {column_name(name) for own in given for name in (own, *own.split(",")) if name}
     is_checklist = (
         reading.header_names == ["question"]
-        and any(map(is_question, names))
+        and any(is_question(str(cell)) for cell in cells)
         and any(name in photos or _NAMES_PHOTOS.fullmatch(name) for name in names)
     )
     return (1, number) if is_checklist else None
@@ -157,13 +178,27 @@ def is_printed_list(cell: Any) -> bool:
 
 def answers_in(cell: Any, place: str) -> list[str]:
     """Copies of VQA on the Hub keep its records: `[{"answer": ...}]` or `{"answer": [...]}`."""
-    if isinstance(cell, dict | list):
-        items = cell if isinstance(cell, list) else [cell]
-        other = Unreadable("holds an object without 'answer'. Give text, or a list of text.")
-        inner = (item.get("answer", other) if isinstance(item, dict) else item for item in items)
-        return [answer for item in inner for answer in answers_in(item, place)]
+    if isinstance(cell, str) and "{" in cell[:8] and _PRINTED_CONTROL.match(cell):
+        cell = parse_json(cell, place)
+    if isinstance(cell, list):
+        return [answer for item in cell for answer in answers_in(item, place)]
+    if isinstance(cell, dict):
+        if "answer" in cell:
+            return answers_in(cell["answer"], place)
+        cell = _control_value(cell, place)
     answer = whole_number(text_of(cell, place))
     return [answer] if answer else []
+
+
+def _control_value(cell: dict[str, Any], place: str) -> str:
+    """Label Studio's ticks are one person's answer. Of a taxonomy, the last level counts."""
+    if len(cell) != 1 or (name := next(iter(cell))) not in _CONTROLS:
+        raise IsvqaError(
+            f"{place}: a cell holds an object without 'answer'. Give text, or a list of text."
+        )
+    parts = cell[name] if isinstance(cell[name], list) else [cell[name]]
+    leaves = (part[-1] if isinstance(part, list) and part else part for part in parts)
+    return ", ".join(text_of(leaf, place) for leaf in leaves)
 
 
 def photos_in(cell: Any, place: str, finder: PhotoFinder) -> Sequence[str | None]:
@@ -171,11 +206,11 @@ def photos_in(cell: Any, place: str, finder: PhotoFinder) -> Sequence[str | None
     if isinstance(cell, dict) and cell.keys() & {"bytes", "path"}:  # datasets' form of a photo.
         cell = cell.get("bytes") or cell.get("path")
     if isinstance(cell, bytes):
-        return [_kept_in_cache(cell)]
+        return with_pages([_kept_in_cache(cell)])
     name = text_of(cell, place)
     if encoded := base64_photo(name):
         try:
-            return [_kept_in_cache(base64.b64decode(encoded + "=="))]
+            return with_pages([_kept_in_cache(base64.b64decode(encoded + "=="))])
         except (binascii.Error, ValueError) as error:
             raise IsvqaError(f"{place}: a photo's base64 is broken. Encode it again.") from error
     if "\0" in name:

@@ -1,108 +1,46 @@
 """The table of questions: one row each, with `image`, `question` and `answer` columns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import takewhile
-from string import ascii_lowercase
+from functools import cache
 from typing import Any, NamedTuple
 
-from isvqa_hf.choices import are_letters, letter_in, spelled_in
-from isvqa_hf.data.photo_paths import folders_with_gaps
-from isvqa_hf.data.reading import Problems, ReadOptions
+from isvqa_hf.data.photo_paths import in_camera_places, photo_name, with_pages
+from isvqa_hf.data.reading import ColumnUse, Problems, ReadOptions
 from isvqa_hf.data.tables.base import (
     Table,
     answers_in,
     column_name,
+    is_own_column,
     is_printed_list,
     items_of,
     missing_column,
     photos_in,
     text_of,
 )
+from isvqa_hf.data.tables.options import (
+    LIST_COLUMNS,
+    option_columns,
+    options_in,
+    with_option_answers,
+    with_options_from_lines,
+)
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.kinds import Kind, question_key, split_kind
 from isvqa_hf.metrics import ACCURACY_RULES
-from isvqa_hf.records import Example, check_options
+from isvqa_hf.records import Example
+from isvqa_hf.replies import final_answer
 from isvqa_hf.text import whole_number
-
-LIST_COLUMNS = ("options", "choices")
-_STEMS = ("", "option_", "choice_", "option", "choice")
-_LABEL = re.compile(r"\(?([A-Za-z])[.):]\s+(?=\S)")
-
-
-def option_columns(columns: Sequence[str]) -> list[str]:
-    """Those named A, B and so on, or `option_a`, or `option_1`. Otherwise none."""
-    for stem in _STEMS:
-        for marks in (ascii_lowercase, *([range(1, 28)] if stem else [])):
-            names = list(takewhile(columns.__contains__, (f"{stem}{mark}" for mark in marks)))
-            if len(names) > 1:
-                return names
-    return []
-
-
-def options_in(cells: Sequence[Any], place: str) -> tuple[str, ...]:
-    """From one cell for each option, or from one that lists them. A row may have none."""
-    if len(cells) == 1:
-        [cell] = cells
-        is_lines = isinstance(cell, str) and "\n" in cell and not re.search(r"^\[|\|", cell)
-        cells = list(cell.values()) if isinstance(cell, dict) else items_of(cell, place)
-        cells = cell.splitlines() if is_lines else cells
-    options = [text_of(cell, place) for cell in cells]
-    while options and not options[-1]:
-        options.pop()
-    check_options(options, place)
-    labels = "".join(found[1].lower() for found in map(_LABEL.match, options) if found)
-    if labels == ascii_lowercase[: len(options)]:
-        return tuple(_LABEL.sub("", option, count=1) for option in options)
-    return tuple(options)
-
-
-def with_option_answers(examples: list[Example], problems: Problems) -> list[Example]:
-    """The table as a whole decides whether its answers are letters, texts or positions from 0."""
-    pairs = [(answer, e.options) for e in examples if e.options for answer in e.answers]
-    if not pairs:
-        return examples
-    ways: list[Any] = [spelled_in, letter_in]
-    if are_letters(*zip(*pairs, strict=True)):
-        ways.reverse()
-    elif _are_positions(pairs):
-        ways = [lambda answer, options: int(answer)]
-
-    def resolved(answer: str, example: Example) -> str:
-        for way in ways:
-            if (number := way(answer, example.options)) is not None:
-                return example.options[number]
-        raise IsvqaError(
-            f"{example.source}: the answer {answer[:60]!r} is none of its options. "
-            "Give the letter or the text of one."
-        )
-
-    good = []
-    for example in examples:
-        try:
-            if example.options:
-                answers = tuple(resolved(answer, example) for answer in example.answers)
-                example = replace(example, answers=answers, consensus=None)
-            good.append(example)
-        except IsvqaError as error:
-            problems.error("bad row", example.source, error)
-    return good
-
-
-def _are_positions(pairs: Sequence[tuple[str, Sequence[str]]]) -> bool:
-    """As in ScienceQA. Without a 0 among them, they might as well count from 1."""
-    return (
-        all(answer in map(str, range(len(options))) for answer, options in pairs)
-        and any(answer == "0" for answer, _ in pairs)
-        and any(spelled_in(*pair) is None for pair in pairs)
-    )
-
 
 NO_PHOTO = " (no photo)"  # After a row's place, it stands for the set that the row does not name.
 
 # Used where a table has no `image` column; the first that it has.
 _OTHER_PHOTO_COLUMNS = """file_name file_names photo photos picture pictures img filename image_path
 image_paths image_file image_name image_names image_id imageid img_id photo_id""".split()
+_FIXED_NAMES = ("accuracy_rule", "multiple_choice_answer", "answer_type")
+_POSITION, _FREE_ANSWERS = "correct_choice_idx", "direct_answers"  # A-OKVQA has both.
+_SUBMISSION = "_uuid"  # KoboToolbox keeps each row's photos in a folder of this name.
 
 
 class _Columns(NamedTuple):
@@ -119,20 +57,21 @@ class _Columns(NamedTuple):
 
 def table_examples(table: Table, reading: ReadOptions, first_position: int = 0) -> list[Example]:
     """Without a column of ids, the questions are numbered from `first_position`."""
-    question, question_id, question_type = (
-        _own_name(table, reading, name) for name in ("question", "question_id", "question_type")
-    )
+    names = ("question", "question_id", "question_type", "group")
+    question, question_id, question_type, group = (_own_name(table, reading, n) for n in names)
     if question not in table.columns:
         raise missing_column(table.name, question, table.columns)
-    cameras, people = (_columns_of(table, reading, stem) for stem in ("image", "answer"))
+    cameras = _columns_of(table, reading, "image")
     if not cameras.names and reading.needs_photos:
-        raise missing_column(table.name, "image", table.columns)
-    choices = _options_of(table, reading)
+        raise missing_column(table.name, "image", table.headers or table.columns)
+    people, choices = _answers_and_options(table, reading)
     has_ids, finder = question_id in table.columns, reading.finder(table.folder)
+    reads_lines = not _is_ignored(table, reading, "options")
 
     def read(position: int, place: str, row: dict[str, Any]) -> Example:
-        def optional(name: str) -> str | None:
-            return (" ".join(text_of(row[name], place).split()) or None) if name in row else None
+        def optional(name: str | None) -> str | None:
+            cell = row.get(name) if name else None
+            return None if cell is None else " ".join(text_of(cell, place).split()) or None
 
         if has_ids and not optional(question_id):
             raise IsvqaError(f"{place}: question_id is blank. Fill it in, or remove the column.")
@@ -141,42 +80,119 @@ def table_examples(table: Table, reading: ReadOptions, first_position: int = 0) 
             raise IsvqaError(
                 f"{place}: accuracy_rule is {rule!r}. Use: {', '.join(ACCURACY_RULES)}."
             )
-        photos = [photos_in(item, place, finder) for item in cameras.items(row, place)]
+        own_finder = finder.within(optional(_SUBMISSION))
+        photos = [photos_in(item, place, own_finder) for item in cameras.items(row, place)]
         if len(cameras.names) > 1 and any(len(found) > 1 for found in photos):
             raise IsvqaError(f"{place}: a camera's column names several photos. Give it one.")
         images = tuple(photo for found in photos for photo in found)
-        return Example(
+        wording, kind = split_kind(text_of(row.get(question), place), place)
+        if _is_saved_kind("kind", row):
+            kind = Kind.from_json(row["kind"], place)
+        answers = answers_in(people.items(row, place), place)
+        example = Example(
             question_id=whole_number(text_of(row[question_id], place))
             if has_ids
             else str(first_position + position),
-            question=text_of(row.get(question), place),
+            question=wording,
             images=images if any(images) or reading.needs_photos else (place + NO_PHOTO,),
-            answers=tuple(answers_in(people.items(row, place), place)),
+            answers=tuple(answers if rule else filter(None, map(final_answer, answers))),
             question_type=(optional(question_type) or "").lower() or None,
             consensus=optional("multiple_choice_answer"),
             accuracy_rule=rule,
             source=place,
             answer_type=optional("answer_type"),
             options=options_in([row.get(name) for name in choices], place) if choices else (),
+            kind=kind,
+            group=whole_number(optional(group) or "") or None,
+        )
+        return with_options_from_lines(example) if reads_lines and "\n" in wording else example
+
+    used = [question, question_id, question_type, group, *cameras.names, *people.names, *choices]
+    known = len(reading.problems.errors)
+    examples = reading.collect(_noting_columns(table, {*used, *_FIXED_NAMES}, reading), read)
+    if not examples and len(reading.problems.errors) == known:
+        raise IsvqaError(f"{table.name}: there is a header but no rows. Add some.")
+    if choices:
+        examples = with_option_answers(examples, reading.problems, people.names == [_POSITION])
+    return _in_camera_places(_kept_to_kinds(examples, reading.problems), finder.folders)
+
+
+def _noting_columns(
+    table: Table, used: set[str | None], reading: ReadOptions
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The table's rows. After the last, `reading` knows which filled columns were left."""
+    headers = dict(zip(table.columns, table.headers or table.columns, strict=True))
+    unused = [name for name in headers if name not in used and not is_own_column(name)]
+    blank = unused
+    for place, row in table.rows:
+        blank = [n for n in blank if row.get(n) in (None, "") or _is_saved_kind(n, row)]
+        yield place, row
+    left = [headers[name] or name for name in unused if name not in blank]
+    reading.column_uses.append(use := ColumnUse(table.name, list(table.questions), left))
+    if table.questions and left:
+        reading.problems.warning(
+            "column left",
+            table.name,
+            f"these filled columns were left: {use.shown(left)}. If one is a question, end its "
+            "header with a question mark.",
         )
 
-    known = len(reading.problems)
-    examples = with_option_answers(reading.collect(table.rows, read), reading.problems)
-    if not examples and len(reading.problems) == known:
-        raise IsvqaError(f"{table.name}: there is a header but no rows. Add some.")
-    for folder, camera in folders_with_gaps(finder.folders):
-        reading.problems.warning(
-            "missing camera",
-            table.name,
-            f"{folder} has no photo named {camera}, as other folders do, so its later photos move "
-            "up one camera. To keep their places, give each camera a column (image_1, image_2).",
-        )
-    return examples
+
+def _is_saved_kind(column: str, row: dict[str, Any]) -> bool:
+    """As `isvqa split` writes it. A user's own column of that name holds text."""
+    return column == "kind" and isinstance(row.get(column), dict)
+
+
+def _kept_to_kinds(examples: list[Example], problems: Problems) -> list[Example]:
+    """A kind that is written once holds for every row that asks its question."""
+    written: dict[str, Example] = {}
+    for example in examples:
+        if example.kind:
+            written.setdefault(question_key(example.question), example)
+    if not written:
+        return examples
+    spelling = cache(Kind.spelling_of)
+    good = []
+    for example in examples:
+        first = written.get(question_key(example.question))
+        if not (first and (kind := first.kind)) or example.options:
+            good.append(example)
+            continue
+        answers = [spelling(kind, answer) for answer in example.answers]
+        if example.kind not in (None, kind):
+            cause = f"{first.source} gives this question the kind {kind}. Write the same here."
+            problems.error("bad row", example.source, cause)
+        elif None in answers:
+            problems.error(
+                "bad row",
+                example.source,
+                f"the answer {example.answers[answers.index(None)][:60]!r} does not fit "
+                f"{example.question[:60]!r} {str(kind)[:200]}. Mend one of them.",
+            )
+        else:
+            good.append(replace(example, kind=kind, answers=(*filter(None, answers),)))
+    return good
+
+
+def _in_camera_places(examples: list[Example], folders: dict[str, list[str]]) -> list[Example]:
+    """Only once all rows are read is it known which cameras the table's folders have."""
+    cameras = {folder: {photo_name(p): p for p in photos} for folder, photos in folders.items()}
+    moved = {
+        with_pages(folders[folder]): with_pages(photos)
+        for folder, photos in in_camera_places(cameras).items()
+        if list(photos) != folders[folder]
+    }
+    return [replace(e, images=moved[e.images]) if e.images in moved else e for e in examples]
+
+
+def _is_ignored(table: Table, reading: ReadOptions, ours: str) -> bool:
+    return reading.renamed.get(ours, "").lower() == "none" and "none" not in table.columns
 
 
 def _own_name(table: Table, reading: ReadOptions, ours: str) -> str:
     name = column_name(reading.renamed.get(ours, ours))
-    if ours in reading.renamed and name not in table.columns:
+    is_named = ours in reading.renamed and not _is_ignored(table, reading, ours)
+    if is_named and name not in table.columns:
         raise missing_column(table.name, name, table.columns)
     return name
 
@@ -208,11 +224,18 @@ def _columns_of(table: Table, reading: ReadOptions, stem: str) -> _Columns:
     return _Columns(numbered or styles, holds_list=bool(styles) and styles[0] in lists)
 
 
-def _options_of(table: Table, reading: ReadOptions) -> list[str]:
-    if "options" in reading.renamed:
-        return _columns_of(table, reading, "option").names
-    listed = [name for name in LIST_COLUMNS if name in table.columns]
-    return listed[:1] or option_columns(table.columns)
+def _answers_and_options(table: Table, reading: ReadOptions) -> tuple[_Columns, list[str]]:
+    people = _columns_of(table, reading, "answer")
+    if _is_ignored(table, reading, "options") or people.names == [_FREE_ANSWERS]:
+        choices = []
+    elif "options" in reading.renamed:
+        choices = _columns_of(table, reading, "option").names
+    else:
+        listed = [name for name in LIST_COLUMNS if name in table.columns]
+        choices = listed[:1] or option_columns(table.columns)
+    if not people.names and (usual := _POSITION if choices else _FREE_ANSWERS) in table.columns:
+        people = _Columns([usual], holds_list=False)
+    return people, choices
 
 
 def _numbered(table: Table, stem: str) -> list[str]:

@@ -1,18 +1,24 @@
-"""Chat records and the wide layout of a checklist, unfolded to one row a question."""
+"""Chat records and Label Studio's tasks, unfolded to one row a question."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from isvqa_hf.data.tables.base import Table, Unreadable, is_question
-from isvqa_hf.data.tables.delimited import unshield
+from isvqa_hf.data.reading import ReadOptions
+from isvqa_hf.data.tables.base import Table, Unreadable, items_of
+from isvqa_hf.data.tables.json_rows import table_of_records
+from isvqa_hf.errors import IsvqaError
 
 _CHAT_COLUMNS = ("messages", "conversations", "conversation", "texts", "prompt", "completion")
 _ASKING, _ANSWERING = ("user", "human"), ("assistant", "gpt", "model")
 _PHOTO_MARK = re.compile(r"<image[ _]?\d*>")
 _NO_CHAT = Unreadable(
     "holds no user's question. Give turns with 'role' and 'content', or 'from' and 'value'."
+)
+_UNPLACED = Unreadable(
+    "holds a chat with more photos than <image> marks, so it is unclear which turn brings which. "
+    "Give each photo a mark."
 )
 
 
@@ -32,14 +38,29 @@ def unfold_chats(table: Table) -> Table:
     def rows() -> Iterator[tuple[str, dict[str, Any]]]:
         for place, row in table.rows:
             turns = [turn for name in chats for turn in _turns(name, row.get(name))]
-            for number, exchange in enumerate(_exchanges(turns) or [{"question": _NO_CHAT}], 1):
-                shown = exchange.pop("shown", None)
-                unfolded = row | exchange | {photos: row.get(photos) or row.get("image") or shown}
+            exchanges = _exchanges(turns) or [{"question": _NO_CHAT, "shown": []}]
+            shown = [exchange.pop("shown") for exchange in exchanges]
+            sets = _sets_shown(shown, row.get(photos) or row.get("image"), place)
+            for number, (exchange, own) in enumerate(zip(exchanges, sets, strict=True), 1):
+                unfolded = row | exchange | {photos: own}
                 if (own_id := row.get("question_id", row.get("id"))) is not None:
                     unfolded["question_id"] = own_id if number == 1 else f"{own_id}-{number}"
                 yield place, unfolded
 
     return replace(table, columns=columns, rows=rows(), headers=None)
+
+
+def _sets_shown(shown: list[list[Any]], listed: Any, place: str) -> list[Any]:
+    """Each question's photos. A record's own list fills the places that its turns mark."""
+    if not listed:
+        return [list(filter(None, photos)) for photos in shown]
+    counts = [len(photos) for photos in shown]
+    if len(set(counts) - {0}) < 2:
+        return [listed] * len(shown)
+    photos = items_of(listed, place)
+    if len(photos) > counts[-1]:
+        return [_UNPLACED] * len(shown)
+    return [photos[: count or 1] for count in counts]
 
 
 def _turns(column: str, cell: Any) -> Iterator[tuple[Any, Any]]:
@@ -57,7 +78,10 @@ def _turns(column: str, cell: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _exchanges(turns: list[tuple[Any, Any]]) -> list[dict[str, Any]]:
-    """Each question with its answer, and the photos that the chat has shown up to there."""
+    """Each question with its answer, and the photos that the chat has shown up to there.
+
+    A photo that is only marked, and is listed elsewhere in the record, is None.
+    """
     exchanges: list[dict[str, Any]] = []
     shown: list[Any] = []
     for role, content in turns:
@@ -84,28 +108,22 @@ def _text_and_photos(content: Any) -> tuple[str, list[Any]]:
             photos += [photo.removeprefix("file://") if isinstance(photo, str) else photo]
         else:
             texts.append(str(part.get("text") or ""))
-    return "\n".join(filter(None, texts)), list(filter(None, photos))
+    text = "\n".join(filter(None, texts))
+    return text, photos or [None] * len(_PHOTO_MARK.findall(text))
 
 
-def unfold_checklist(table: Table) -> Table:
-    """A header with a question mark is a question, and a blank cell under it is left out.
-
-    Any other table is returned as it is.
-    """
-    questions = {
-        column: unshield(" ".join(header.split()))
-        for column, header in zip(table.columns, table.headers or table.columns, strict=True)
-        if is_question(header)
-    }
-    if not questions or {"question", "answer", "answers"} & set(table.columns):
+def unfold_tasks(table: Table) -> Table:
+    """Label Studio's own JSON, with a row for each annotation, as its CSV has."""
+    if not {"data", "annotations"} <= set(table.columns) or "question" in table.columns:
         return table
-    kept = [name for name in table.columns if name not in (*questions, "question_id")]
-
-    def rows() -> Iterator[tuple[str, dict[str, Any]]]:
-        for place, row in table.rows:
-            for column, question in questions.items():
-                if (answer := row.get(column)) not in ("", None):
-                    answer = unshield(answer) if isinstance(answer, str) else answer
-                    yield place, row | {"question": question, "answer": answer}
-
-    return replace(table, columns=[*kept, "question", "answer"], rows=rows(), headers=None)
+    rows = []
+    for place, task in table.rows:
+        try:
+            kept = [done for done in task["annotations"] if not done.get("was_cancelled")]
+            for done in kept or [{"result": []}]:
+                results = [result for result in done["result"] if "from_name" in result]
+                cells = task["data"] | {result["from_name"]: result["value"] for result in results}
+                rows.append((place, {"id": task.get("id")} | cells))
+        except (KeyError, TypeError, AttributeError) as error:
+            raise IsvqaError(f"{place}: it is not a Label Studio task. Export it again.") from error
+    return replace(table_of_records(table.name, rows, ReadOptions()), folder=table.folder)

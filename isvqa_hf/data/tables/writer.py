@@ -26,8 +26,8 @@ def confidence_cell(score: float | None, decimals: int = 4) -> str:
 
 
 def write_sheet(path: Path, rows: Iterable[Sequence[str]], separator: str = ",") -> None:
-    """As .xlsx, or else as CSV. The first row is the header."""
-    with atomic_write(path) as draft:
+    """As .xlsx, or else as CSV. The first row is the header. A link is written through."""
+    with atomic_write(path.resolve()) as draft:
         if path.suffix.lower() == ".xlsx":
             _write_workbook(draft, rows)
             return
@@ -39,30 +39,36 @@ def write_sheet(path: Path, rows: Iterable[Sequence[str]], separator: str = ",")
 def _write_workbook(path: Path, rows: Iterable[Sequence[str]]) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
-    from openpyxl.styles import Alignment, Font, PatternFill
 
     book = Workbook(write_only=True)
     sheet: Any = book.create_sheet("answers")
     sheet.freeze_panes, sheet.sheet_format.defaultColWidth = "B2", _COLUMN_WIDTH
-
-    def cell(text: str, is_header: bool) -> Any:
-        written = WriteOnlyCell(
-            sheet, ILLEGAL_CHARACTERS_RE.sub(" ", text).encode(errors="replace").decode()
-        )
-        if _PLAIN_NUMBER.fullmatch(text):
-            written.value = float(text) if "." in text else int(text)
-        else:
-            written.data_type = "s"  # openpyxl would make "=..." a formula, and "#N/A" an error.
-        if is_header:
-            written.font, written.alignment = Font(bold=True), Alignment(wrap_text=True)
-        if isinstance(text, Marked):
-            written.fill = PatternFill("solid", fgColor=_MARK_COLOR)
-        return written if text or isinstance(text, Marked) else None
-
     for number, row in enumerate(rows):
-        sheet.append([cell(text, number == 0) for text in row])
+        cells = [WriteOnlyCell(sheet) for _ in row]
+        for cell, text in zip(cells, row, strict=True):
+            fill_cell(cell, text, is_header=number == 0)
+        sheet.append(cells)
     book.save(path)
+
+
+def fill_cell(cell: Any, text: str, is_header: bool = False) -> None:
+    """Put text into a workbook's cell. A colour that a person gave it stays."""
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+    from openpyxl.styles import Alignment, Font, PatternFill
+
+    if _PLAIN_NUMBER.fullmatch(text):
+        cell.value = float(text) if "." in text else int(text)
+    elif text:
+        cell.value = ILLEGAL_CHARACTERS_RE.sub(" ", text).encode(errors="replace").decode()
+        cell.data_type = "s"  # openpyxl would make "=..." a formula, and "#N/A" an error.
+    else:
+        cell.value = None
+    if is_header:
+        cell.font, cell.alignment = Font(bold=True), Alignment(wrap_text=True)
+    if isinstance(text, Marked):
+        cell.fill = PatternFill("solid", fgColor=_MARK_COLOR)
+    elif cell.has_style and str(cell.fill.fgColor.rgb).endswith(_MARK_COLOR):
+        cell.fill = PatternFill()
 
 
 def write_table(path: Path, examples: Sequence[Example]) -> None:
@@ -76,7 +82,7 @@ def write_table(path: Path, examples: Sequence[Example]) -> None:
 
 
 def write_json_lines(path: Path, examples: Sequence[Example]) -> None:
-    """Keeps all that decides a score: ids, every answer, types and the rule."""
+    """Keeps all that decides a score: ids, every answer, types, kinds, groups and the rule."""
     with atomic_write(path) as draft, draft.open("w", encoding="utf-8") as file:
         for example in examples:
             row = {
@@ -90,12 +96,16 @@ def write_json_lines(path: Path, examples: Sequence[Example]) -> None:
                 "answer_type": example.answer_type,
                 "multiple_choice_answer": example.consensus,
                 "accuracy_rule": example.accuracy_rule,
+                "kind": example.kind and example.kind.to_json(),
+                "group": example.group,
             }
             print(json.dumps({name: value for name, value in row.items() if value}), file=file)
 
 
 def _relative(images: Sequence[str | None], folder: Path) -> list[str]:
-    return [_path_from(folder, path) if path else "" for path in images]
+    names = [_path_from(folder, path) if path else "" for path in images]
+    # Spaces around a cell are dropped on reading.
+    return [name if name == name.strip() else f"./{name}/" for name in names]
 
 
 def _path_from(folder: Path, path: str) -> str:
