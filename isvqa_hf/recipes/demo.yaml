@@ -1,4 +1,5 @@
 # The recipe of `isvqa demo`: a tiny LXMERT from random weights, so nothing is downloaded.
+backbone: lxmert
 extractor: blobs
 text_encoder: none
 hidden_size: 64

@@ -27,7 +27,7 @@ _SECTIONS = ("settings", "variants", "seeds", "measures")
 _SEEDS, _MEASURES = ["0", "1", "2"], ["accuracy", "swapped", "lp_score"]
 _TABLES = ("train_file", "validation_file", "test_file")
 _FOLDERS = ("image_root", "region_store")
-_FILES_OR_NAMES = ("model_name_or_path", "teacher", "answer_vocabulary", "answer_list")
+_FILES_OR_NAMES = ("model_name_or_path", "answer_vocabulary", "answer_list")
 _SET_BY_THE_STUDY = ("seed", "output_dir", "resume_from_checkpoint", "push_to_hub")
 # A row must show what its variant trained, even where the untuned model would do better.
 _DEFAULTS = {"untuned_fallback": "false"}

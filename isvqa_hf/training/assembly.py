@@ -49,16 +49,17 @@ FOR_PHOTOS = "blip"
 FOR_BOXES = "boxes"
 FOR_REGIONS = IsvqaConfig.backbone
 
-# These flags ask for a model that is built here, or for regions that an extractor finds.
-_REGION_FLAGS = (
+_LAYER_FLAGS = (
     *("text_encoder", "tokenizer_name", "train_word_embeddings", "hidden_size", "language_layers"),
+)
+_REGION_FLAGS = (
     *("extractor", "image_encoder", "grid_cells", "detector", "region_budget"),
-    *("count_aware", "count_across_views", "teacher"),
+    *("count_aware", "count_across_views"),
 )
 
 
 def default_backbone(args: ModelArguments, region_store: str | None) -> type[Backbone]:
-    """The pretrained model, unless the flags or the store are for a small one."""
+    """The pretrained model, unless the flags describe a small one or the store is for one."""
     pretrained, small = BACKBONES[FOR_PHOTOS], BACKBONES[FOR_REGIONS]
     stored = stored_identity(Path(region_store).expanduser()) if region_store else None
     if isinstance(args, PretrainingArguments) or any(
@@ -67,10 +68,17 @@ def default_backbone(args: ModelArguments, region_store: str | None) -> type[Bac
         return small
     if stored and stored.get("source", "").startswith(SOURCE_PREFIX):
         return BACKBONES[FOR_BOXES]
-    asks_for_regions = any(getattr(args, name) for name in _REGION_FLAGS) or (
-        stored and pretrained.extractor and stored.get("name") != pretrained.extractor.name
-    )
-    return small if asks_for_regions else pretrained
+    if any(getattr(args, name) for name in _LAYER_FLAGS) or (
+        stored and stored.get("name") != default_extractor()
+    ):
+        return small
+    if given := [name for name in _REGION_FLAGS if getattr(args, name)]:
+        raise IsvqaError(
+            f"--{given[0]} does not say which model to train. Add --backbone: {FOR_REGIONS} is a "
+            "small model that reads any regions, and blip is a more accurate one that can take a "
+            "--detector."
+        )
+    return pretrained
 
 
 def default_extractor() -> str:

@@ -13,7 +13,6 @@ from isvqa_hf.inference.untuned import load_untuned
 from isvqa_hf.modeling.combinations import require_text_scoring
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.records import Example
-from isvqa_hf.training import teacher
 from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
 from isvqa_hf.training.assembly import Assembly
 from isvqa_hf.training.model_arguments import ModelArguments
@@ -34,15 +33,13 @@ class ClassifierJob:
         assembly = Assembly(args, data, resumed if isinstance(resumed, IsvqaConfig) else None)
         self.assembly, self.reads_photos = assembly, assembly.backbone.reads_images
         self.seen_coco = assembly.backbone.seen_coco if assembly.from_family_weights else None
-        self.folds_by_default = not (args.teacher or assembly.earlier or assembly.is_pretraining)
+        self.folds_by_default = not (assembly.earlier or assembly.is_pretraining)
         self.seen_before = assembly.seen_earlier
         if assembly.earlier and self.seen_before is None:
             logger.warning(
                 "%s does not list the photos that it was trained on. Validate on others.",
                 assembly.weights,
             )
-        if args.teacher and (by_teacher := teacher.seen_by(args.teacher)):
-            self.seen_before = by_teacher.after(self.seen_before)
 
     def new_trainer(
         self, training: list[Example], validation: list[Example], args: IsvqaTrainingArguments
@@ -52,21 +49,11 @@ class ClassifierJob:
         if choosing := next((e for e in (*training, *validation) if e.options), None):
             require_text_scoring(assembly.plan, choosing.source)
         model, processor = assembly.build(training)
-        labels = None
-        if assembly.args.teacher:
-            borrowed = teacher.borrowed_questions(
-                training, validation, assembly.args, args.order_seed
-            )
-            answers = teacher.teacher_answers(assembly.args.teacher, training + borrowed, args)
-            training, labels = teacher.taught(
-                training + borrowed, answers, processor, args.accuracy_rule
-            )
-            model.config.model_labelled_questions = len(borrowed)
 
         # Every process comes here at once, and the store shares the photos out between them.
         processor.extractor.to(args.device)
         store = RegionStore.for_extractor(processor.extractor, assembly.data.region_store)
-        train_dataset = processor.prepare(training, store, args.accuracy_rule, labels)
+        train_dataset = processor.prepare(training, store, args.accuracy_rule)
         eval_dataset = (
             processor.prepare(validation, store, args.accuracy_rule) if validation else None
         )

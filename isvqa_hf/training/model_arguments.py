@@ -27,8 +27,8 @@ class ModelArguments:
 
     backbone: str | None = flag(
         None,
-        "The model family (default: that of the weights; else blip, or lxmert if a flag is given "
-        "that only it can use).",
+        "The model family (default: that of the weights; else blip, or lxmert if a flag such as "
+        "--text_encoder describes its layers).",
     )
     model_name_or_path: str | None = flag(None, "Pretrained weights, or one of our model folders.")
     free_text: bool = flag(
@@ -88,24 +88,13 @@ class ModelArguments:
     count_aware: bool = flag(None, "Add count-aware features to the regions.")
     count_across_views: bool = flag(None, "Count an object once, whichever cameras see it.")
 
-    teacher: str | None = flag(None, "A larger model, whose answers this one also learns from.")
-    unlabelled_photos: list[str] | None = flag(
-        None, "Further photos, or folders of them, for the teacher to label."
-    )
-    teacher_questions: int = flag(
-        16, "How many other training questions the teacher answers about each set (default: 16)."
-    )
-
     def __post_init__(self) -> None:
-        if self.unlabelled_photos and not self.teacher:
-            raise IsvqaError("--unlabelled_photos need a model to label them: add --teacher.")
         require_at_least(
             self,
             max_question_tokens=4,
             grid_cells=1,
             image_size=1,
             max_new_tokens=1,
-            teacher_questions=0,
             region_budget=1,
             lora_rank=0,
             hidden_size=2,

@@ -9,7 +9,7 @@ from transformers import set_seed
 
 from isvqa_hf.checklist.questions import write_known_questions
 from isvqa_hf.data.dataset import examples_of
-from isvqa_hf.data.image_sets import SeenPhotos, is_coco, keys_at_hand, photo_marks
+from isvqa_hf.data.image_sets import SeenPhotos, is_coco, photo_marks
 from isvqa_hf.data.reading import Reading
 from isvqa_hf.data.validation import CheckedData, check_data
 from isvqa_hf.hub.card import DataCredit, write_model_card
@@ -90,7 +90,6 @@ def run_training(
         if args.should_save:
             kept, summary = finish(trainer, examiner, validation, trial)
             trained_on = examples_of(trainer.train_dataset)
-            keys = (keys_at_hand(trained_on) if model_args.unlabelled_photos else {}) | keys
             seen = SeenPhotos(photo_marks(trained_on, keys), photo_marks(validation, keys))
             seen.after(job.seen_before).write(output)
             write_known_questions(output, training)

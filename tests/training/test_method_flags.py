@@ -150,3 +150,9 @@ def test_zeroed_features_take_away_what_the_model_saw(isvqa, trained, rooms, tmp
     scores = isvqa("score", "--predictions", output, *data, "--json").json
     assert scores["accuracy"] == pytest.approx(100 / 3)
     assert scores["per_kind"]["color questions"]["count"] == 36
+
+
+@pytest.mark.parametrize("flag", ["--detector=a", "--image_encoder=b", "--count_aware"])
+def test_a_flag_for_regions_does_not_choose_the_model(isvqa, tmp_path, flag):
+    message = isvqa("train", "--train_file", "t.csv", "--output_dir", tmp_path, flag).error
+    assert "Add --backbone" in message

@@ -89,8 +89,6 @@ def run_recipe(
             flags += ["--model_name_or_path", weights]
         if "detector" in recipe:
             flags += ["--detector", tiny_detr]
-        if "teacher_questions" in recipe:
-            flags += ["--image_encoder", tiny_dino, "--teacher", tiny_blip]
         command = "pretrain" if "recipes/pretrain.py" in text else "train"
         result = isvqa(command, RECIPES[name], *flags, "--max_steps", 2, "--eval_steps", 2)
         assert result.code == 0, result.err
@@ -109,9 +107,7 @@ def test_recipe_trains_the_model_it_names(name, run_recipe):
     recipe, config = run_recipe(name, "model")
     for key in ("backbone", "losses", "count_aware", "score_fusion", "scrubbing_form"):
         assert key not in recipe or config[key] == recipe[key]
-    assert config["backbone"].split("_")[0] in name.replace("best", "blip").replace(
-        "sets", "blip"
-    ).replace("student", "lxmert")
+    assert config["backbone"].split("_")[0] in name.replace("best", "blip").replace("sets", "blip")
 
 
 def test_the_docs_list_every_published_recipe():
