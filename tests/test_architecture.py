@@ -73,6 +73,7 @@ from isvqa_hf.cli import main
 assert main("score --predictions p.csv --data d.csv --train_file d.csv".split()) == 0
 assert main("report --predictions p.csv --data d.csv --output r.html".split()) == 0
 assert main("check d.csv --no_photos".split()) == 0
+assert main("train --help".split()) == 0
 assert not {"torch", "transformers", "datasets"} & set(sys.modules)
 """
     done = subprocess.run(

@@ -4,4 +4,4 @@ from isvqa_hf.cli import train
 
 
 def run(argv: list[str]) -> None:
-    train.run(argv, command="pretrain")
+    train.run(argv, "pretrain", __doc__)

@@ -37,7 +37,7 @@ _COMMANDS = {
 
 
 class _Parser(FlagParser, HfArgumentParser):
-    pass
+    help_flag = "--help-all"
 
 
 Arguments = tuple[DataArguments, ModelArguments, IsvqaTrainingArguments]
@@ -55,12 +55,14 @@ def training_parser(command: str = "train") -> _Parser:
             description=f"{verb} a model. A recipe's keys are these flags, and flags override it.",
             formatter_class=HelpFormatter,  # Each flag's help names its own default.
             allow_abbrev=False,
+            add_help=False,
         )
     except ArgumentError as error:
         raise IsvqaError(
             f"A plug-in's setting has a name that is taken ({error}). Rename it."
         ) from error
     parser.add_argument("--plugin", action=LoadPlugin)
+    parser.add_argument("--help-all", action="help", dest="help", help="List every flag.")
     return parser
 
 

@@ -44,8 +44,10 @@ def require_shares(arguments: object, *names: str) -> None:
 
 
 class FlagParser(ArgumentParser):
+    help_flag = "--help"
+
     def error(self, message: str) -> NoReturn:
-        raise IsvqaError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+        raise IsvqaError(f"{message[0].upper()}{message[1:]}. See `{self.prog} {self.help_flag}`.")
 
     def require_known(self, words: Iterable[str], place: str = "") -> None:
         """argparse would report a misspelt flag as a missing one."""
@@ -53,7 +55,7 @@ class FlagParser(ArgumentParser):
         for word in takewhile("--".__ne__, words):
             if word.startswith("--") and (flag := word.partition("=")[0]) not in known:
                 spellings = [name for name in known if "-" not in name[2:]]
-                hint = did_you_mean(flag, spellings) or f" See `{self.prog} --help`."
+                hint = did_you_mean(flag, spellings) or f" See `{self.prog} {self.help_flag}`."
                 raise IsvqaError(f"{place}There is no setting {flag}.{hint}")
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from isvqa_hf import Example
+from isvqa_hf.cli import main
 from isvqa_hf.data.predictions import read_predictions, write_predictions
 
 
@@ -175,3 +177,14 @@ def test_exports_read_back_exactly(tmp_path_factory, answer, suffix):
     path = tmp_path_factory.getbasetemp() / f"export{suffix}"
     write_predictions(path, [{"question_id": answer, "answer": answer, "score": 0.5}])
     assert read_predictions(path, [Example(answer, "q", ("a",))]) == [answer]
+
+
+def test_the_short_help_names_a_dozen_real_flags_and_the_long_one_all(isvqa, capsys):
+    from isvqa_hf.training.parsing import training_parser
+
+    shown = re.findall(r"^  (--\S+)", isvqa("train", "--help").out, re.M)
+    assert len(shown) == 13
+    training_parser().require_known(shown)
+    with pytest.raises(SystemExit):
+        main(["train", "--help-all"])
+    assert "--gradient_accumulation_steps" in capsys.readouterr().out
