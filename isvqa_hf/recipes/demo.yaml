@@ -1,5 +1,4 @@
 # The recipe of `isvqa demo`: a tiny LXMERT from random weights, so nothing is downloaded.
-backbone: lxmert
 extractor: blobs
 text_encoder: none
 hidden_size: 64
