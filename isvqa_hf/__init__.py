@@ -11,6 +11,7 @@ __version__ = "0.3.0"
 _HOMES = {
     "AnswerPriors": "metrics",
     "ChatPredictor": "chat.predictor",
+    "ChatTrainer": "chat.trainer",
     "CountingModule": "modeling.counting.module",
     "EndpointPredictor": "auditing.endpoint",
     "FunctionPredictor": "inference.writers",

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-import isvqa_hf.training.run  # noqa: F401
+import isvqa_hf.api.training  # noqa: F401
 from isvqa_hf.cli import main
 from isvqa_hf.training.trainer import IsvqaTrainer
 
@@ -22,6 +22,7 @@ def run(flags, folder, log, fatal=None, how=signal.SIGKILL):
     """A moment is a training step, or a change to a file in `folder`. Each is noted in `log`."""
     if child := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     numbers, notes = count(), os.open(log, os.O_WRONLY | os.O_CREAT)
     for stream in (1, 2):
         os.dup2(notes, stream)

@@ -59,7 +59,7 @@ def test_only_its_own_files_name_a_family(words, home):
     naming = [name for name, path in SOURCES.items() if re.search(words, code_of(path), re.I)]
     assert naming
     # These name the chat models that are known to be exact, and the default one.
-    homes = f"modeling/backbones/{home}", "chat/model.py", "training/free_text_job.py"
+    homes = f"modeling/backbones/{home}", "chat/model.py", "chat/trainer.py"
     assert [name for name in naming if not name.startswith(homes)] == []
 
 

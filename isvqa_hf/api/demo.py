@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from isvqa_hf.api.training import run_training
 from isvqa_hf.auditing.evidence import Evidence, Questionnaire
 from isvqa_hf.auditing.findings import analyze
 from isvqa_hf.auditing.gallery import report_cards
@@ -18,7 +19,6 @@ from isvqa_hf.metrics.scoring import Summary
 from isvqa_hf.records import Example
 from isvqa_hf.training.output import check_output_dir
 from isvqa_hf.training.parsing import SHIPPED_RECIPES, parse_arguments
-from isvqa_hf.training.run import run_training
 from isvqa_hf.utils.model_folder import UNFINISHED_FILE
 
 _REPORT = "report.html"

@@ -17,7 +17,7 @@ A recipe's keys are the flags without their dashes, and flags override it.
   --validation_file V      The table to validate on (default: a part of the training table).
   --image_root FOLDER      Where photo paths start (default: the table's folder).
   --columns question=NAME  Your table's names for our columns.
-  --backbone NAME          The model family, such as blip, lxmert or visualbert.
+  --backbone NAME          The model family, such as blip or lxmert.
   --model_name_or_path M   Pretrained weights, or one of your model folders to go on from.
   --free_text              Teach a chat model to write its answers.
   --losses NAME ...        Further losses, such as score_regularization or scrubbing.
@@ -33,9 +33,9 @@ def run(argv: list[str], command: str = "train", purpose: str | None = __doc__) 
         print(HELP.format(command=command, purpose=purpose))
         return
 
+    from isvqa_hf.api.training import run_training
     from isvqa_hf.hub.upload import push_folder
     from isvqa_hf.training.parsing import parse_arguments
-    from isvqa_hf.training.run import run_training
 
     options.hide_library_progress()
     data, model, training = parse_arguments(argv, command)

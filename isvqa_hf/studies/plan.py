@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from isvqa_hf.api.training import trainer_class_for
 from isvqa_hf.data.sources import read_examples
 from isvqa_hf.errors import IsvqaError, did_you_mean
 from isvqa_hf.limits import MAX_STUDY_RUNS
 from isvqa_hf.records import Example
 from isvqa_hf.studies.measures import MEASURES, Measure, measure_named
 from isvqa_hf.training.arguments import DataArguments
-from isvqa_hf.training.assembly import Assembly
 from isvqa_hf.training.parsing import (
     NULLS,
     checked_flags,
@@ -119,7 +119,7 @@ def _flags(
     logging.disable(logging.INFO)  # Each run says again how it computes.
     try:
         data, model, _ = parse_arguments([*flags, "--output_dir=-"], command)
-        Assembly(model, data)
+        trainer_class_for(model).source_class(model, data)
     except IsvqaError as error:
         raise IsvqaError(f"{place}: {error}") from error
     finally:

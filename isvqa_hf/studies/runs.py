@@ -18,6 +18,7 @@ import torch
 from tqdm.auto import tqdm
 
 from isvqa_hf.api.loading import load_predictor
+from isvqa_hf.api.training import run_training
 from isvqa_hf.auditing.running import Probe
 from isvqa_hf.data.image_sets import keys_at_hand
 from isvqa_hf.data.splits import swap_image_sets
@@ -25,7 +26,6 @@ from isvqa_hf.errors import IsvqaError
 from isvqa_hf.records import Example
 from isvqa_hf.studies.plan import Study, Variant
 from isvqa_hf.training.parsing import parse_arguments
-from isvqa_hf.training.run import run_training
 from isvqa_hf.utils import model_folder as layout
 from isvqa_hf.utils.files import read_json, write_json
 from isvqa_hf.utils.plugins import load_plugin_file

@@ -4,14 +4,14 @@ import copy
 import logging
 import math
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from transformers import TrainingArguments
 from transformers.integrations import get_available_reporting_integrations
-from transformers.trainer_utils import IntervalStrategy, SchedulerType
+from transformers.trainer_utils import HubStrategy, IntervalStrategy, SchedulerType
 
 from isvqa_hf.data.answers import MAX_ANSWERS
 from isvqa_hf.errors import IsvqaError
@@ -36,8 +36,8 @@ _SHARDING_PLUGINS = ("FSDP", "DEEPSPEED", "MEGATRON_LM", "PARALLELISM_CONFIG")
 class DataArguments:
     """Data"""
 
-    train_file: list[str] = field(
-        metadata={"help": "A table, a dataset, or the field's JSON: for VQA, its two files."}
+    train_file: list[str] | None = flag(
+        None, "A table, a dataset, or the field's JSON: for VQA, its two files."
     )
     validation_file: list[str] | None = flag(
         None, "The data to validate on (default: image sets held out of the training data)."
@@ -186,6 +186,7 @@ class IsvqaTrainingArguments(TrainingArguments):
         self._settle_hardware()
         # These save memory on logits. Evaluation keeps one number a question, and needs them all.
         self.batch_eval_metrics, self.eval_do_concat_batches = False, True
+        self.hub_strategy = HubStrategy.END  # Any other uploads all that lies in the output folder.
         super().__post_init__()
         if not (self.precision_was_auto or self.bf16 or self.fp16):
             self.mixed_precision = "no"  # The stock method takes that of accelerate's config.
@@ -198,6 +199,21 @@ class IsvqaTrainingArguments(TrainingArguments):
         if self.n_gpu > 1:  # DataParallel would cut sets and questions apart at different places.
             logger.warning("Using one GPU. For several, start with `accelerate launch`.")
             self._n_gpu = 1
+
+    @classmethod
+    def of(cls, given: TrainingArguments) -> Self:
+        """A copy. transformers' own arguments keep their values, and gain our further settings."""
+        if isinstance(given, cls):
+            return copy.copy(given)
+        values = {
+            own.name: getattr(given, own.name) for own in fields(TrainingArguments) if own.init
+        }
+        for name in ("remove_unused_columns", "logging_nan_inf_filter"):
+            del values[name]  # Their stock values would drop the photos and hide a diverging loss.
+        args = cls(**{name: value for name, value in values.items() if value is not None})
+        args.eval_strategy, args.eval_steps = given.eval_strategy, given.eval_steps
+        args.save_total_limit = given.save_total_limit
+        return args
 
     @property
     def order_seed(self) -> int:
@@ -229,7 +245,7 @@ class IsvqaTrainingArguments(TrainingArguments):
         )
 
     def fill_in(self, learning_rate: float, questions_per_set: int, epochs: float) -> None:
-        """For those that the user left open."""
+        """Fill in unset hyperparameters."""
         if self.learning_rate is None:
             self.learning_rate = learning_rate
         if self.questions_per_set is None:
@@ -238,13 +254,6 @@ class IsvqaTrainingArguments(TrainingArguments):
             self.num_train_epochs = epochs
             if self.patience is None and self.max_steps < 0 and self.eval_strategy == "epoch":
                 self.patience = max(_PATIENCE, round(_PATIENCE_SHARE * epochs))
-
-    def without_loader_processes(self) -> Self:
-        plain = copy.copy(self)
-        plain.dataloader_num_workers = 0
-        plain.dataloader_pin_memory = plain.dataloader_persistent_workers = False
-        plain.dataloader_prefetch_factor = plain.dataloader_multiprocessing_context = None
-        return plain
 
     def turn_validation_off(self) -> None:
         self.eval_strategy = IntervalStrategy.NO
@@ -289,13 +298,13 @@ class IsvqaTrainingArguments(TrainingArguments):
             other = "--bf16" if self.bf16 else "--fp16"
             raise IsvqaError(f"--precision {self.precision} contradicts {other}. Leave one out.")
         if self.lr_half_life and self.lr_scheduler_type in ("reduce_lr_on_plateau", "greedy"):
-            raise IsvqaError("--lr_half_life needs a fixed course. Change --lr_scheduler_type.")
+            raise IsvqaError(
+                "--lr_half_life needs a step-based schedule. Change --lr_scheduler_type."
+            )
         if self.remove_unused_columns:
             raise IsvqaError("--remove_unused_columns would drop the photos. Leave it out.")
         if self.push_to_hub:
             check_repo_id(self.push_options["repo_id"])
-        if self.metric_for_best_model.removeprefix("eval_") not in ("accuracy", "lp_score", "loss"):
-            raise IsvqaError("--metric_for_best_model must be accuracy, lp_score or loss.")
 
     def _settle_checkpoints(self) -> None:
         """Saving follows validation, so that the best checkpoint is always one that was saved."""
@@ -311,13 +320,15 @@ class IsvqaTrainingArguments(TrainingArguments):
         if "no" in (self.eval_strategy, self.save_strategy):
             self.load_best_model_at_end = False
         if self.greater_is_better is None:
-            self.greater_is_better = self.metric_for_best_model.endswith("accuracy")
+            self.greater_is_better = not self.metric_for_best_model.endswith(("loss", "lp_score"))
 
     def _settle_hardware(self) -> None:
         device = torch.device("cpu") if self.use_cpu else hardware.best_device()
         self.use_cpu = device.type == "cpu"
         self.dataloader_pin_memory &= device.type == "cuda"
-        if self.dataloader_num_workers is None:
+        if self.train_sampling_strategy != "random":  # Its loader would start processes.
+            self.dataloader_num_workers = 0
+        elif self.dataloader_num_workers is None:
             self.dataloader_num_workers = 0 if self.use_cpu else 4
         if self.accelerator_config is None:
             self.accelerator_config = {"non_blocking": self.dataloader_pin_memory}

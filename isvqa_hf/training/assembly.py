@@ -2,20 +2,25 @@
 
 import logging
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
 from isvqa_hf.data.answers import choose_answers, read_answer_list
-from isvqa_hf.data.image_sets import SeenPhotos
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.inference.predictor import IsvqaPredictor
+from isvqa_hf.inference.untuned import load_untuned
 from isvqa_hf.metrics import AnswerPriors
 from isvqa_hf.metrics.wording import FamiliarWording
 from isvqa_hf.modeling.backbones import BACKBONES
 from isvqa_hf.modeling.backbones.base import Backbone
-from isvqa_hf.modeling.combinations import backbone_of, losses_of, require_working_methods
+from isvqa_hf.modeling.combinations import (
+    backbone_of,
+    losses_of,
+    require_text_scoring,
+    require_working_methods,
+)
 from isvqa_hf.modeling.config import WRITTEN_ANSWER, IsvqaConfig
 from isvqa_hf.modeling.counting.numbers import with_all_numbers
 from isvqa_hf.modeling.counting.settings import has_counting_module
@@ -26,12 +31,13 @@ from isvqa_hf.processing.processor import MAX_QUESTION_TOKENS, IsvqaProcessor
 from isvqa_hf.records import Example
 from isvqa_hf.text import answer_key
 from isvqa_hf.training import vocabulary
-from isvqa_hf.training.arguments import DataArguments
+from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
 from isvqa_hf.training.model_arguments import (
     DEFAULT_TEXT_ENCODER,
     ModelArguments,
     PretrainingArguments,
 )
+from isvqa_hf.training.sources import ModelSource
 from isvqa_hf.utils.model_folder import find_model_folder
 from isvqa_hf.vision.choice import choose_extractor, with_detector
 from isvqa_hf.vision.extractors import (
@@ -93,19 +99,22 @@ _EXTRACTOR_FLAGS = ("extractor", "image_encoder", "detector", "grid_cells", "ima
 _INHERITED = ("losses", "count_aware", "count_across_views", "plugins")
 
 
-class Assembly:
-    """Settles the methods before any data is read, so that a bad combination is refused at once."""
+class Assembly(ModelSource):
+    """One of our own backbones, whose head chooses among the training answers."""
 
     def __init__(
-        self, args: ModelArguments, data: DataArguments, resumed: IsvqaConfig | None = None
+        self, args: ModelArguments, data: DataArguments, checkpoint: Path | None = None
     ) -> None:
-        """`resumed` is the config of the checkpoint that the run goes on from."""
-        self.args, self.data = args, data
+        super().__init__(args, data, checkpoint)
+        if args.free_text:
+            raise IsvqaError("free_text trains a chat model. Use ChatTrainer.")
+        if idle := sorted(args.prompting.keys() - {"image_size"}):
+            raise IsvqaError(f"--{idle[0]} is for --free_text. Add that, or leave it out.")
         self.is_pretraining = isinstance(args, PretrainingArguments)
         config = config_of(args.model_name_or_path) if args.model_name_or_path else None
         self.earlier = config if isinstance(config, IsvqaConfig) else None
         family = family_of(config) if args.model_name_or_path else None
-        self.backbone = self._choose_backbone(family, resumed)
+        self.backbone = self._choose_backbone(family)
         args.text_encoder = args.text_encoder or DEFAULT_TEXT_ENCODER
         self.weights = args.model_name_or_path or self.backbone.default_weights
         self.from_family_weights = bool(family or (self.weights and not args.model_name_or_path))
@@ -125,12 +134,18 @@ class Assembly:
         for name in args.idle_settings(self.plan):
             logger.warning("--%s has no effect with this backbone and these methods.", name)
 
-    def _choose_backbone(
-        self, family: type[Backbone] | None, resumed: IsvqaConfig | None
-    ) -> type[Backbone]:
+        self.reads_photos = self.backbone.reads_images
+        self.seen_coco = self.backbone.seen_coco if self.from_family_weights else None
+        self.folds_by_default = not (self.earlier or self.is_pretraining)
+        if self.earlier:
+            self.continue_from(find_model_folder(str(self.weights)))
+
+    def _choose_backbone(self, family: type[Backbone] | None) -> type[Backbone]:
         if self.args.backbone:
             return BACKBONES[self.args.backbone]
-        if config := self.earlier or resumed:  # The default may have changed since a run began.
+        # The default may have changed since a resumed run began.
+        config = self.earlier or (self.checkpoint and config_of(str(self.checkpoint)))
+        if isinstance(config, IsvqaConfig):
             return backbone_of(config)
         if self.args.model_name_or_path:
             return family or BACKBONES[FOR_REGIONS]
@@ -147,16 +162,17 @@ class Assembly:
                 "vision tower. Leave it out, or choose another --backbone."
             )
 
-    @cached_property
-    def seen_earlier(self) -> SeenPhotos | None:
-        """The photos of the model that this run goes on from, where its folder lists them."""
-        return SeenPhotos.read(find_model_folder(str(self.weights))) if self.earlier else None
-
     def build(
-        self, examples: Sequence[Example]
+        self, examples: Sequence[Example], training_args: IsvqaTrainingArguments
     ) -> tuple[IsvqaForQuestionAnswering, IsvqaProcessor]:
-        """The vocabulary and priors come from `examples`, which must be the training part alone."""
         args = self.args
+        if self.plan.count_across_views and all(e.image_count == 1 for e in examples):
+            raise IsvqaError(
+                "--count_across_views would sit idle: every set has one image. "
+                "Use --count_aware, or the counter backbone, without it."
+            )
+        if choosing := next((example for example in examples if example.options), None):
+            require_text_scoring(self.plan, choosing.source)
         earlier = IsvqaProcessor.from_pretrained(str(self.weights)) if self.earlier else None
         priors = AnswerPriors.from_examples(examples)
         answers = self._answers(priors, earlier)
@@ -193,6 +209,14 @@ class Assembly:
             if model.config.own_vocabulary
             else (),
         )
+
+    def untuned(self, tuned: IsvqaPredictor) -> IsvqaPredictor | None:
+        if not (self.from_family_weights and self.backbone.answers_untuned):
+            return None
+        own = tuned.processor
+        model, processor = load_untuned(str(self.weights), own.extractor)
+        processor.priors, processor.region_budget = own.priors, own.region_budget
+        return IsvqaPredictor(model, processor, tuned.device, tuned.precision)
 
     def _familiar(
         self, examples: Sequence[Example], earlier: IsvqaProcessor | None

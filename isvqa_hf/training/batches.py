@@ -10,12 +10,12 @@ import torch
 from datasets import Dataset
 from torch import Tensor
 
-from isvqa_hf.data.dataset import examples_of, holding
 from isvqa_hf.modeling.losses.base import LossInputs
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
 from isvqa_hf.modeling.training_data import TrainingData
 from isvqa_hf.processing.batching import SetCollator
 from isvqa_hf.processing.processor import IsvqaProcessor
+from isvqa_hf.records import Example
 
 _ROW = "training_row"
 
@@ -23,6 +23,7 @@ _ROW = "training_row"
 def training_data(
     model: IsvqaForQuestionAnswering,
     processor: IsvqaProcessor,
+    examples: Sequence[Example],
     prepared: Dataset,
     collator: SetCollator,
 ) -> TrainingData:
@@ -31,7 +32,7 @@ def training_data(
         return {name: t.to(model.device) for name, t in tensors.items() if name != "labels"}
 
     return TrainingData(
-        examples=examples_of(prepared),
+        examples=examples,
         set_keys=list(map(tuple, prepared["photo_keys"][:])),
         answer_ids=prepared["answer_ids"][:],
         config=model.config,
@@ -50,7 +51,7 @@ class LossCollator:
     ) -> None:
         self.collator = collator
         self.inputs = {name: make(data) for name, make in fields.items()}
-        self.dataset = holding(prepared.add_column(_ROW, list(range(len(prepared)))), data.examples)
+        self.dataset = prepared.add_column(_ROW, list(range(len(prepared))))
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
         batch = self.collator(rows)

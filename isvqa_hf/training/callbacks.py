@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -15,6 +15,9 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.training.arguments import LOGGING_STEPS
+from isvqa_hf.training.checkpoints import newest_whole
+
+logger = logging.getLogger(__name__)
 
 _OWN_WEIGHTS_FILE = "unaveraged.safetensors"
 _SLOWEST_RATE = 1e-3  # A long run forgets its early steps.
@@ -23,7 +26,8 @@ _SLOWEST_RATE = 1e-3  # A long run forgets its early steps.
 class WeightAveraging(TrainerCallback):
     """The model holds its own weights during a step and their average between steps.
 
-    So evaluation, checkpoints and the final model all see the average. Step t weighs t.
+    So evaluation, checkpoints and the final model all see the average, in which later steps count
+    for more.
     """
 
     def __init__(self, model: nn.Module, current_names: Callable[[Any], dict[str, Tensor]]) -> None:
@@ -68,7 +72,9 @@ class WeightAveraging(TrainerCallback):
             parameter.data, self._aside[name] = self._aside[name], parameter.data
 
 
-class LossTerms:
+class LossTerms(TrainerCallback):
+    """Keeps the terms' means for the log, and stops a run before it saves what is not finite."""
+
     def __init__(self, accelerator: Accelerator) -> None:
         self.accelerator: Any = accelerator
         self.names: list[str] = []
@@ -94,8 +100,26 @@ class LossTerms:
         marks = self.accelerator.reduce(self._first_broken, "sum").view(-1).tolist()
         return [name for name, mark in zip(self.names, marks, strict=False) if mark]
 
+    def on_step_end(
+        self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        keeps = control.should_evaluate or control.should_save or control.should_training_stop
+        is_free = args.use_cpu and args.world_size == 1  # Elsewhere, looking makes a device wait.
+        if (keeps or control.should_log or is_free) and (broken := self.broken()):
+            stop_diverged(f"The {' and the '.join(broken)} loss", args, state)
+        weights = (tensor for tensor in kwargs["model"].parameters() if tensor.requires_grad)
+        if keeps and not torch.stack([tensor.isfinite().all() for tensor in weights]).all():
+            stop_diverged("A weight", args, state)
 
-logger = logging.getLogger(__name__)
+    on_epoch_end = on_step_end
+
+
+def stop_diverged(what: str, args: TrainingArguments, state: TrainerState) -> NoReturn:
+    good = newest_whole(Path(str(args.output_dir)))
+    raise IsvqaError(
+        f"{what} is not finite by step {state.global_step}. Lower --learning_rate"
+        + (f", in another --output_dir. The last good checkpoint is {good}." if good else ".")
+    )
 
 
 def has_stalled(args: Any, state: TrainerState) -> bool:
@@ -107,13 +131,14 @@ def has_stalled(args: Any, state: TrainerState) -> bool:
     log = [entry for entry in state.log_history if "eval_accuracy" in entry]
     if not args.patience or len(log) <= args.patience:
         return False
-    names = {"accuracy", "loss", args.metric_for_best_model.removeprefix("eval_")}
-    courses = (
-        [entry[f"eval_{name}"] * (1 if name == "accuracy" else -1) for entry in log]
-        for name in names
+    chosen = args.metric_for_best_model.removeprefix("eval_")
+    signs = {chosen: 1 if args.greater_is_better else -1, "accuracy": 1, "loss": -1}
+    curves = (
+        [entry[f"eval_{name}"] * sign for entry in log]
+        for name, sign in signs.items()
         if f"eval_{name}" in log[0]
     )
-    return all(np.argmax(course) < len(log) - args.patience for course in courses)
+    return all(np.argmax(curve) < len(log) - args.patience for curve in curves)
 
 
 class StopWhenStalled(TrainerCallback):
@@ -129,12 +154,25 @@ class StopWhenStalled(TrainerCallback):
             logger.info("Stopped early: the last %d validations were no better.", args.patience)
 
 
-class LaterWinsTies(TrainerCallback):
-    """A small validation set often ties, and the checkpoint that trained longer knows more."""
+def locate_best(args: TrainingArguments, state: TrainerState) -> None:
+    """A resumed run's folder may have moved."""
+    best = Path(str(args.output_dir), f"checkpoint-{state.best_global_step}")
+    if best.is_dir():
+        state.best_model_checkpoint = str(best)
+    elif not Path(str(state.best_model_checkpoint)).is_dir():
+        state.best_model_checkpoint = None
+
+
+class BestCheckpoint(TrainerCallback):
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        locate_best(args, state)
 
     def on_evaluate(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
+        """A small validation set often ties, and the checkpoint that trained longer knows more."""
         name = str(args.metric_for_best_model).removeprefix("eval_")
         if state.best_global_step and kwargs["metrics"].get(f"eval_{name}") == state.best_metric:
             state.best_global_step = state.global_step

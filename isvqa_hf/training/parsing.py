@@ -9,7 +9,6 @@ from typing import Any
 import yaml
 from transformers import HfArgumentParser
 
-from isvqa_hf.chat import predictor as chat
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
 from isvqa_hf.training.model_arguments import (
@@ -24,10 +23,9 @@ from isvqa_hf.utils.plugins import load_installed_plugins
 
 SHIPPED_RECIPES = Path(__file__).parent.parent / "recipes"
 NULLS = (None, "", "~", "null")  # How YAML, read as text, leaves a setting out.
-_FREE_TEXT_DEFAULTS = {
-    "free_text": True,
+FREE_TEXT_DEFAULTS: dict[str, Any] = {
     "per_device_train_batch_size": 8,
-    "per_device_eval_batch_size": chat.BATCH_SIZE,
+    "per_device_eval_batch_size": 16,
     "label_smoothing_factor": 0.0,
 }
 _COMMANDS = {
@@ -78,12 +76,26 @@ def parse_arguments(argv: Sequence[str], command: str = "train") -> Arguments:
     if (given := parser.parse_args(flags)).output_dir is None:
         raise IsvqaError("Say where the model should go: add --output_dir FOLDER.")
     if given.free_text or Path(given.model_name_or_path or "-", CHAT_FILE).expanduser().exists():
-        parser.set_defaults(**_FREE_TEXT_DEFAULTS)
+        parser.set_defaults(free_text=True, **FREE_TEXT_DEFAULTS)
     try:
         data, model, training = parser.parse_args_into_dataclasses(flags, look_for_args_file=False)
     except ValueError as error:  # How TrainingArguments refuses a combination.
         raise IsvqaError(str(error)) from error
+    if model.free_text and training.label_smoothing_factor:
+        raise IsvqaError("--free_text does not smooth labels. Leave out --label_smoothing_factor.")
     return data, model, training
+
+
+def parse_settings(settings: Mapping[str, Any]) -> tuple[DataArguments, ModelArguments]:
+    """The flags for the data and the model, from a trainer's keywords."""
+    if misplaced := settings.keys() & IsvqaTrainingArguments.__dataclass_fields__.keys():
+        raise IsvqaError(f"{min(misplaced)} belongs in `args`. Give it to the training arguments.")
+    load_installed_plugins()
+    groups: Any = (DataArguments, with_registered_flags(ModelArguments))
+    parser = _Parser(groups, prog="isvqa train", allow_abbrev=False)
+    parser.require_known(flags := as_flags(settings))
+    data, model = parser.parse_args_into_dataclasses(flags, look_for_args_file=False)
+    return data, model
 
 
 def as_flags(settings: Mapping[str, Any]) -> list[str]:

@@ -1,24 +1,31 @@
-"""Choosing a run's validation questions."""
+"""Choosing a run's validation questions: one part that is held out, or folds."""
 
 import logging
+import random
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from isvqa_hf.data.groups import groups_of
 from isvqa_hf.data.image_sets import SeenPhotos, photo_marks
 from isvqa_hf.data.splits import hold_out
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.records import Example
+from isvqa_hf.training.arguments import IsvqaTrainingArguments
+from isvqa_hf.training.sources import GivenModel, ModelSource
 
 logger = logging.getLogger(__name__)
 
-ENOUGH_QUESTIONS = 100  # With fewer, an accuracy is uncertain by over ten points either way.
-_USUAL_FRACTION, LARGEST_FRACTION = 0.05, 0.2
+_ENOUGH_QUESTIONS = 100  # With fewer, an accuracy is uncertain by over ten points either way.
+_USUAL_FRACTION, _LARGEST_FRACTION = 0.05, 0.2
+_FOLDS = 5
 
 Split = tuple[list[Example], list[Example]]
+Fold = list[list[Example]]  # Its questions, in groups that belong together.
 
 
 def default_fraction(questions: int) -> float:
-    return min(max(ENOUGH_QUESTIONS / questions, _USUAL_FRACTION), LARGEST_FRACTION)
+    return min(max(_ENOUGH_QUESTIONS / questions, _USUAL_FRACTION), _LARGEST_FRACTION)
 
 
 def split_for_validation(
@@ -88,3 +95,53 @@ def _without(
 def _others(examples: Sequence[Example], some: Sequence[Example]) -> list[Example]:
     sets = {example.images for example in some}
     return [example for example in examples if example.images not in sets]
+
+
+def choose_folds(
+    examples: Sequence[Example],
+    keys: Mapping[str, str],
+    source: ModelSource,
+    args: IsvqaTrainingArguments,
+) -> list[Fold]:
+    """None where one part is held out instead."""
+    data = source.data
+    is_open = data.folds is None and data.validation_fraction is None and args.max_steps < 0
+    is_small = len(examples) * _LARGEST_FRACTION < _ENOUGH_QUESTIONS
+    if not (data.folds or (is_open and is_small and source.folds_by_default)):
+        return []
+    members = defaultdict(list)
+    for example, group in zip(examples, groups_of(examples, keys), strict=True):
+        members[group].append(example)
+    groups, count = list(members.values()), data.folds or _FOLDS
+    random.Random(args.order_seed).shuffle(groups)
+    folds: list[Fold] = [[] for _ in range(min(count, len(groups)))]
+    for own in sorted(groups, key=len, reverse=True):
+        min(folds, key=lambda fold: sum(map(len, fold))).append(own)
+    obstacles = {
+        "each part needs a new model, which only a name can give": isinstance(source, GivenModel),
+        "it runs in one process": args.world_size > 1,
+        "an earlier model has seen some of the photos": source.seen_before is not None,
+        "each part needs two image sets with photos of their own": len(groups) < 2 * count,
+        "the other parts need two different answers": not all(
+            can_teach(other_folds(folds, fold)) for fold in folds
+        ),
+    }
+    if (reason := next(filter(obstacles.get, obstacles), None)) and data.folds:
+        raise IsvqaError(f"--folds {data.folds} cannot be used here, since {reason}. Leave it out.")
+    return [] if reason else folds
+
+
+def other_folds(folds: list[Fold], fold: Fold) -> Fold:
+    return [group for other in folds if other is not fold for group in other]
+
+
+def half_of(groups: Fold, seed: int) -> Fold:
+    return random.Random(seed).sample(groups, (len(groups) + 1) // 2)
+
+
+def questions_in(groups: Fold) -> list[Example]:
+    return [example for group in groups for example in group]
+
+
+def can_teach(groups: Fold) -> bool:
+    return len({e.key_of(e.agreed_answer or "") for e in questions_in(groups)} - {""}) > 1

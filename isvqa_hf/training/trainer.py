@@ -1,75 +1,119 @@
-"""`Trainer`, for batches of sets and questions and with scores at every evaluation."""
+"""The trainer of our own backbones."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from datasets import Dataset
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
-from transformers.trainer_utils import EvalLoopOutput
+from transformers import Trainer
+from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 
-from isvqa_hf.data.dataset import examples_of
+from isvqa_hf.data.image_sets import SeenPhotos
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.hub.card import DataCredit, write_model_card
 from isvqa_hf.inference.frozen_states import frozen_states
 from isvqa_hf.inference.predictor import IsvqaPredictor
-from isvqa_hf.metrics import Scores
-from isvqa_hf.metrics.scoring import Summary
-from isvqa_hf.modeling.combinations import losses_of
+from isvqa_hf.modeling.combinations import losses_of, require_text_scoring
 from isvqa_hf.modeling.loading.adapted_model import read_tensors, under_current_names
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
 from isvqa_hf.modeling.training_data import TrainingData
 from isvqa_hf.processing.batching import SetCollator, rows_by_set, set_order
 from isvqa_hf.processing.processor import IsvqaProcessor
+from isvqa_hf.records import Example
 from isvqa_hf.training import checkpoints
 from isvqa_hf.training.arguments import IsvqaTrainingArguments
+from isvqa_hf.training.assembly import Assembly
+from isvqa_hf.training.base import BaseTrainer
 from isvqa_hf.training.batches import LossCollator, training_data
-from isvqa_hf.training.checkpoints import save_checkpoint_model
-from isvqa_hf.training.set_trainer import SetTrainer
+from isvqa_hf.training.sources import GivenModel
+from isvqa_hf.training.validation import ValidationResult
 from isvqa_hf.utils import model_folder as layout
 from isvqa_hf.utils.files import read_json
 from isvqa_hf.utils.pretrained import load_config
+from isvqa_hf.vision.store import RegionStore
+
+logger = logging.getLogger(__name__)
+
+_NO_LABEL = -100  # As transformers marks a label that does not count.
 
 
-class IsvqaTrainer(SetTrainer):
-    """Takes datasets from `IsvqaProcessor.prepare` and the collator from `.collator`.
+class IsvqaTrainer(BaseTrainer):
+    """transformers' `Trainer`, from a dataset of photos, questions and answers to a model folder.
 
-    Predictions are answer ids, not logits. `predict` gives them in the data's order.
+    Args:
+        model: A name or folder to start from, an `IsvqaForQuestionAnswering`, or None for the
+            default model.
+        args: `TrainingArguments`, or `IsvqaTrainingArguments`, whose defaults suit the model.
+        train_dataset, eval_dataset: With the columns `images`, `question` and `answer`. Without
+            `eval_dataset`, a new model is validated on training questions that it did not learn.
+        processing_class: The processor of a model object that was not loaded from a folder.
+        **options: The other arguments of `Trainer`, and the flags of `isvqa train` for the model
+            and the data, such as `backbone`, `losses` or `region_store`.
     """
 
-    args: IsvqaTrainingArguments
+    source_class = Assembly
+
     model: IsvqaForQuestionAnswering
     processing_class: IsvqaProcessor
 
-    def __init__(
-        self,
-        model: IsvqaForQuestionAnswering,
-        args: IsvqaTrainingArguments,
-        *,
-        processing_class: Any,
-        train_dataset: Dataset | None = None,
-        **kwargs: Any,
-    ) -> None:
-        if train_dataset is not None:
+    def processor_for(self, model: Any, given: Any) -> IsvqaProcessor:
+        if not isinstance(model, IsvqaForQuestionAnswering):
+            raise IsvqaError(
+                f"IsvqaTrainer cannot train a {type(model).__name__}. Give the name or folder of "
+                "its weights, or a model from create_model. For a chat model, use ChatTrainer."
+            )
+        if given is None and model.own_folder() is None:
+            raise IsvqaError("This model needs its processor. Pass it as processing_class.")
+        return given or IsvqaProcessor.from_pretrained(model.own_folder())
+
+    def prepare_run(self, args: IsvqaTrainingArguments) -> None:
+        model, processor, source = self.model, self.processing_class, self.source
+        if self.training:
             losses_of(model.config, for_training=True)
             model.restore_lora()
-        args.fit_defaults(1 if train_dataset is None else len(train_dataset), model.config)
-        super().__init__(
-            model, args, train_dataset=train_dataset, processing_class=processing_class, **kwargs
-        )
-        self.model.config.label_smoothing = self.args.label_smoothing_factor
+        if choosing := next((example for example in self.validation if example.options), None):
+            require_text_scoring(model.config, choosing.source)
+        if isinstance(source, GivenModel) and (folder := model.own_folder()):
+            source.seen_before = SeenPhotos.read(folder)
+        args.fit_defaults(len(self.training) or 1, model.config)
+        model.config.label_smoothing = args.label_smoothing_factor
+
+        if isinstance(self.data_collator, SetCollator):
+            source.data.region_store = str(self.data_collator.store.folder)
+        self.store = RegionStore.for_extractor(processor.extractor, source.data.region_store)
+        self.data_collator = self.data_collator or processor.collator(self.store)
         if args.dataloader_num_workers and isinstance(self.data_collator, SetCollator):
             readers = ThreadPoolExecutor(args.dataloader_num_workers)
             self.data_collator = replace(self.data_collator, map_sets=readers.map)
-        self._data: TrainingData | None = None
+
+    def encode(self, examples: Sequence[Example]) -> Dataset:
+        # Every process comes here at once, and the store shares the photos out between them.
+        self.processing_class.extractor.to(self.args.device)
+        return self.processing_class.prepare(examples, self.store, self.args.accuracy_rule)
+
+    def _set_up(self, *args: Any, **kwargs: Any) -> None:
+        super()._set_up(*args, **kwargs)
+        self.training_data: TrainingData | None = None
         self._sets = self.data_collator if isinstance(self.data_collator, SetCollator) else None
-        if train_dataset is not None:
-            self._require_other_sets(train_dataset)
-            self._add_loss_inputs(train_dataset)
+        if (dataset := self.train_dataset) is None:
+            return
+        keys = (key for keys in dataset["photo_keys"][:] for key in keys)
+        self.run = (self.run or {}) | {"features": self.store.fingerprint(keys)}
+        logger.info(
+            "Training %s on %s questions with %s answers; validating on %s.",
+            self.model.config.backbone,
+            f"{len(self.training):,}",
+            f"{len(self.processing_class.answers) - self.model.config.writes_answers:,}",
+            f"{len(self.folds)} folds" if self.folds else f"{len(self.validation):,}",
+        )
+        self._require_other_sets(dataset)
+        self._add_loss_inputs(dataset)
 
     def _require_other_sets(self, dataset: Dataset) -> None:
         if not self.model.compares_sets:
@@ -86,48 +130,70 @@ class IsvqaTrainer(SetTrainer):
     def _add_loss_inputs(self, dataset: Dataset) -> None:
         if self._sets is None:
             return
-        self._data = training_data(self.model, self.processing_class, dataset, self._sets)
+        self.training_data = training_data(
+            self.model, self.processing_class, self.training, dataset, self._sets
+        )
         if fields := self.model.batch_fields:
-            collator = LossCollator(self._sets, dataset, self._data, fields)
+            collator = LossCollator(self._sets, dataset, self.training_data, fields)
             self.data_collator, self.train_dataset = collator, collator.dataset
             shares = {name: made.share for name, made in collator.inputs.items()}
             self.applied_to = {name: share for name, share in shares.items() if share is not None}
 
-    def train(self, *args: Any, **kwargs: Any) -> Any:
-        self.processing_class.calibration = None  # It was fitted to the weights as they were.
-        self._start_backbone()
+    def take_steps(self, checkpoint: Any = None, **options: Any) -> TrainOutput:
+        model, collator = self.model, self.data_collator
+        model.restore_lora()
+        self.processing_class.extractor.to(torch.device("cpu"))  # The steps need a GPU's memory.
+        # Once, for published weights. A checkpoint that is resumed from replaces the result.
+        if model.needs_start and self.training_data is not None:
+            model.backbone.start(model.eval(), self.training_data)
+            model.needs_start = False
         if self._sets is None:
-            return super().train(*args, **kwargs)
+            return super().take_steps(checkpoint, **options)
         tables = [t for t in (self.train_dataset, self.eval_dataset) if isinstance(t, Dataset)]
-        collator = self.data_collator
-        with frozen_states(self.model, self._sets, tables, self.args.precision) as quick:
+        with frozen_states(model, self._sets, tables, self.args.precision) as quick:
             # A loss may read the photos again.
-            if collator is self._sets and not self.model.losses:
+            if collator is self._sets and not model.losses:
                 self.data_collator = quick
             try:
-                return super().train(*args, **kwargs)
+                return super().take_steps(checkpoint, **options)
             finally:
                 self.data_collator = collator
 
-    def _start_backbone(self) -> None:
-        """Once, for published weights. A checkpoint that is resumed from replaces the result."""
-        if self.model.needs_start and self._data is not None:
-            self.model.backbone.start(self.model.eval(), self._data)
-            self.model.needs_start = False
+    def finish(self, result: ValidationResult | None) -> None:
+        if self.model.config.lora_layers:
+            self.model.merge_lora()
+            self.optimizer = self.lr_scheduler = None  # Training on would have new adapters.
+        super().finish(result)
 
-    def score(self, dataset: Dataset) -> Scores:
-        """Unlike the evaluations during training, it also scores answers that the model writes."""
-        if not (self.model.config.writes_answers and self._sets):
-            return self.scores_of(self._answers(self.predict(dataset).predictions), dataset)
-        processor, examples = self.processing_class, examples_of(dataset)
-        predictor = IsvqaPredictor(self.model, processor, self.args.device, self.args.precision)
-        answers = [
-            found["answer"] for found in predictor.predict(examples, self._sets.store.folder)
-        ]
-        return self.scores_of(answers, dataset)
+    def new_predictor(self) -> IsvqaPredictor:
+        args = self.args
+        return IsvqaPredictor(self.model, self.processing_class, args.device, args.precision)
 
-    def _answers(self, answer_ids: Any) -> list[str]:
-        return [self.processing_class.answers[index] for index in answer_ids]
+    def order_weights(self) -> list[Tensor]:
+        return self.model.backbone.order_weights(self.model.head)
+
+    def forward_pass(
+        self, dataloader: DataLoader[Any], answers: list[str], wanted: bool, prefix: str
+    ) -> EvalLoopOutput:
+        if self.is_in_train:
+            self.processing_class.extractor.to(torch.device("cpu"))  # The predictor moved it.
+        # Logits for all of VQA's validation questions would take gigabytes.
+        output = Trainer.evaluation_loop(self, dataloader, "Evaluation", not wanted, None, prefix)
+        if not wanted:
+            return output
+        rows = np.argsort(set_order(dataloader.dataset))
+        return output._replace(
+            predictions=output.predictions[rows], label_ids=output.label_ids[rows]
+        )
+
+    def prediction_step(
+        self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+        """A question's label is the id of the answer that earns the most credit."""
+        loss, logits, credits = super().prediction_step(model, inputs, *args, **kwargs)
+        if credits is None:
+            return loss, logits, None
+        return loss, logits, credits.argmax(-1).where(credits.amax(-1) > 0, _NO_LABEL)
 
     def pretrained_names(self) -> set[str]:
         report = self.model.loading_report
@@ -146,63 +212,16 @@ class IsvqaTrainer(SetTrainer):
     def restore(self, checkpoint: Path) -> None:
         files = (path for path in layout.weight_files(checkpoint) if path.parent == checkpoint)
         tensors = read_tensors(self.model, files)
-        self._issue_warnings_after_load(self.model.load_state_dict(tensors, strict=False))
+        if missing := self.model.load_state_dict(tensors, strict=False).missing_keys:
+            logger.warning("%s lacks %d tensors, such as %s.", checkpoint, len(missing), missing[0])
 
     def current_names(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return under_current_names(self.model, tensors)
 
-    def write(self, folder: Path, is_checkpoint: bool) -> None:
-        if is_checkpoint:
-            save_checkpoint_model(self.model, self.processing_class, folder, self._last_checkpoint)
-        else:
-            self.model.save_pretrained(folder)
-            self.processing_class.save_pretrained(folder)
+    def write_checkpoint(self, folder: Path) -> None:
+        model, processor = self.model, self.processing_class
+        checkpoints.save_checkpoint_model(model, processor, folder, self.last_checkpoint)
 
-    def _get_eval_sampler(self, eval_dataset: Dataset) -> Any:
-        return set_order(eval_dataset)
-
-    def prediction_step(
-        self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any
-    ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-        # Logits and labels for all of VQA's validation questions would take gigabytes.
-        loss, logits, labels = super().prediction_step(model, inputs, prediction_loss_only=False)
-        assert logits is not None
-        answer_ids = self.processing_class.answer_probabilities(logits).argmax(-1)
-        return loss, answer_ids, labels if self.compute_metrics else None
-
-    def evaluation_loop(
-        self,
-        dataloader: DataLoader[Any],
-        description: str,
-        prediction_loss_only: bool | None = None,
-        ignore_keys: list[str] | None = None,
-        metric_key_prefix: str = "eval",
-    ) -> EvalLoopOutput:
-        output = super().evaluation_loop(dataloader, description, False, None, metric_key_prefix)
-        dataset: Dataset = dataloader.dataset
-        answer_ids = np.asarray(output.predictions)[np.argsort(set_order(dataset))]
-        scores = self.metrics_of(self._answers(answer_ids), dataset, metric_key_prefix)
-        metrics = dict(output.metrics or {}) | scores
-        return output._replace(predictions=answer_ids, label_ids=None, metrics=metrics)
-
-    def create_model_card(  # type: ignore[override]
-        self, dataset_name: str | None = None, dataset_license: str | None = None
-    ) -> None:
-        """Write the card of the model that `save_model` saved, with its validation scores."""
-        summary = None if self.eval_dataset is None else Summary(self.score(self.eval_dataset))
-        if self.is_world_process_zero():
-            credit = DataCredit(dataset_name, dataset_license)
-            write_model_card(
-                Path(str(self.args.output_dir)), self.model.config.methods, summary, credit
-            )
-
-    def push_to_hub(  # type: ignore[override]
-        self, commit_message: str | None = None, **options: Any
-    ) -> str | None:
-        """The model and its processor, by `model.push_to_hub`. Never the output folder."""
-        if not self.is_world_process_zero():
-            return None
-        options = self.args.push_options | options
-        return self.model.push_to_hub(
-            processor=self.processing_class, commit_message=commit_message, **options
-        )
+    def save_weights(self, model: Any, processor: Any, folder: Path) -> None:
+        model.save_pretrained(folder)
+        processor.save_pretrained(folder)

@@ -110,12 +110,6 @@ def test_a_reloaded_lora_model_trains_what_its_run_trained(rooms, tiny_bert, tmp
     assert trained_names(finished) == trained_names(new)
 
 
-def test_a_run_converts_its_questions_once(isvqa, quick, rooms, tmp_path, monkeypatch):
-    monkeypatch.setattr("isvqa_hf.data.dataset.to_examples", None)  # Calling it would fail.
-    flags = ["--validation_file", rooms / "validation.csv", "--losses", "learned_mixin"]
-    assert isvqa("train", *quick, *flags, "--output_dir", tmp_path).code == 0
-
-
 def test_forward_takes_return_dict():
     model = tiny_model("lxmert")
     [logits] = model(**batch(), return_dict=False)
@@ -136,7 +130,7 @@ def test_a_run_does_not_resume_on_another_stores_features(isvqa, rooms, tmp_path
     def stop(*args):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("isvqa_hf.training.run.finish", stop)
+    monkeypatch.setattr("isvqa_hf.IsvqaTrainer.finish", stop)
     command = [
         "train",
         "--train_file",

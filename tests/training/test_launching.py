@@ -10,8 +10,8 @@ from accelerate.commands.launch import _validate_launch_command, launch_command_
 from accelerate.utils import prepare_multi_gpu_env, prepare_simple_launcher_cmd_env
 from transformers import Trainer
 
-from isvqa_hf import IsvqaTrainer, IsvqaTrainingArguments
-from isvqa_hf.training.hooks import private_overrides
+from isvqa_hf import ChatTrainer, IsvqaTrainer, IsvqaTrainingArguments
+from isvqa_hf.training.loop import PRIVATE_HOOKS
 from isvqa_hf.utils.hardware import best_device
 
 
@@ -74,21 +74,22 @@ def test_the_precision_flag_wins_over_accelerates_config(
     assert used == [expected]
 
 
-@pytest.mark.parametrize("name", ["_save", "_push_from_checkpoint", "_run_epoch"])
+@pytest.mark.parametrize("name", PRIVATE_HOOKS)
 def test_training_fails_at_once_without_a_private_hook(isvqa, quick, tmp_path, monkeypatch, name):
     monkeypatch.delattr(Trainer, name)
     assert f"has no Trainer.{name}," in isvqa("train", *quick, "--output_dir", tmp_path).error
 
 
-def test_every_private_override_is_checked():
+@pytest.mark.parametrize("trainer", [IsvqaTrainer, ChatTrainer])
+def test_every_private_override_is_checked(trainer):
     overridden = {
         name
         for name in vars(Trainer)
         if name[0] == "_"
         and name[1] != "_"
-        and getattr(IsvqaTrainer, name) is not getattr(Trainer, name)
+        and getattr(trainer, name) is not getattr(Trainer, name)
     }
-    assert private_overrides(IsvqaTrainer) == overridden
+    assert overridden == set(PRIVATE_HOOKS)
 
 
 @pytest.mark.parametrize("command", ["--help", "check d.csv --no_photos"])

@@ -92,7 +92,7 @@ def interrupt(*args, **kwargs):
 def test_a_run_stopped_while_it_finishes_takes_no_further_step(train, tmp_path, monkeypatch, flags):
     train(*flags, name="unbroken")
     with monkeypatch.context() as patch:
-        patch.setattr("isvqa_hf.training.run.write_model_card", interrupt)
+        patch.setattr("isvqa_hf.training.base.write_model_card", interrupt)
         assert train(*flags).code == 130
     (tmp_path / "model").rename(tmp_path / "moved")
     assert f"resuming from step {STEPS}" in train(*flags, name="moved").err
@@ -160,7 +160,7 @@ def test_a_model_that_another_run_finishes_meanwhile_stays(train, tmp_path, monk
         (tmp_path / "model").mkdir()
         (tmp_path / "model" / "model.safetensors").write_text("theirs")
 
-    monkeypatch.setattr("isvqa_hf.training.run.set_seed", other_run_ends)
+    monkeypatch.setattr("isvqa_hf.training.base.set_seed", other_run_ends)
     assert "would overwrite" in train().error
     assert (tmp_path / "model" / "model.safetensors").read_text() == "theirs"
 
