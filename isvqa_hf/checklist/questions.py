@@ -32,8 +32,8 @@ class Checklist:
     is_fixed: bool = True  # False for freely worded data, of which `questions` is only a sample.
 
     @classmethod
-    def of(cls, examples: Sequence[Example]) -> Self:
-        """What a model learns from these examples."""
+    def of(cls, examples: Sequence[Example], earlier: "Checklist | None" = None) -> Self:
+        """What a model learns from these examples, after an `earlier` model's checklist."""
         counts, usual = set_counts(examples)
         wordings: dict[str, str] = {}
         for example in examples:
@@ -48,8 +48,19 @@ class Checklist:
         questions = [wordings[key] for key in own] if is_fixed else _sample_questions(examples)
         kinds = kinds_of(examples)
         kept = [*questions, *(example.question for example in examples if example.kind)]
-        sizes = tuple(sorted({example.image_count for example in examples} - {0}))
-        return cls(questions, {key: kinds[key] for key in map(question_key, kept)}, sizes, is_fixed)
+        kinds = {key: kinds[key] for key in map(question_key, kept)}
+        sizes = {example.image_count for example in examples} - {0}
+        if earlier:
+            # A few new rows show little of a kind, and must not bar answers that the model knows.
+            known = dict(earlier.kinds)
+            for example in examples:
+                if (key := question_key(example.question)) in known:
+                    known[key] = example.kind or _widened(known[key], example)
+            kinds |= known
+            questions = [*earlier.questions, *(q for q in questions if q not in earlier)]
+            sizes |= set(earlier.set_sizes)
+            is_fixed &= earlier.is_fixed
+        return cls(questions, kinds, tuple(sorted(sizes)), is_fixed)
 
     @classmethod
     def from_file(cls, path: Path, encoding: str | None = None) -> Self:
@@ -120,6 +131,13 @@ class Checklist:
             else example
             for example in examples
         ]
+
+
+def _widened(kind: Kind, example: Example) -> Kind:
+    label = None if example.options else example.agreed_answer
+    if label is None or kind.spelling_of(label) is not None:
+        return kind
+    return Kind("list", (*kind.answers, label)) if kind.answers else TEXT
 
 
 def _unquoted(line: str) -> str:

@@ -45,23 +45,27 @@ def run(args: argparse.Namespace) -> int:
     from isvqa_hf.vision.keys import key_finder
 
     files = {split: getattr(args, f"{split}_file") for split in ("train", "validation", "test")}
-    data = check_data(
-        files, options.reading(args), key_finder(args.region_store, not args.no_photos)
-    )
+    reading = options.reading(args)
+    data = check_data(files, reading, key_finder(args.region_store, not args.no_photos))
     splits = {"train": data.splits.get("train", [])} | data.splits
     priors = AnswerPriors.from_examples(splits["train"])
     listed = args.answer_vocabulary if priors.counts else None
     answers = choose_answers(priors, args.max_answers or MAX_ANSWERS, args.min_answer_count, listed)
     overviews = {
-        name: Overview.of(examples, priors, answers, data.keys) for name, examples in splits.items()
+        name: Overview.of(examples, priors, answers, data.keys, name == "train")
+        for name, examples in splits.items()
     }
 
     errors = len(data.problems.errors)
     if args.json:
         figures = {name: asdict(overview) for name, overview in overviews.items()}
         problems = [problem.as_dict() for problem in data.problems]
-        options.print_json(figures.pop("train") | figures | {"problems": problems})
+        found = {"columns": list(map(asdict, reading.column_uses)), "problems": problems}
+        options.print_json(figures.pop("train") | figures | found)
     else:
+        for use in reading.column_uses:
+            if use.questions or use.left:
+                print(f"{use}\n")
         for name in data.splits:
             print(f"{name}: {overviews[name]}\n")
         for problem in sorted(data.problems, key=lambda problem: problem.is_error):

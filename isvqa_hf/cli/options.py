@@ -135,6 +135,10 @@ def add_checklist(parser: argparse.ArgumentParser, beside_data: bool = False) ->
         help="How the photos' names make sets and groups, as in '{group}_{set}_{camera}' "
         "(default: each subfolder is a set).",
     )
+    add_doubtful_below(parser)
+
+
+def add_doubtful_below(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--doubtful_below",
         type=share,

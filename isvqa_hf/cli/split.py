@@ -1,7 +1,8 @@
-"""Split data into training, validation and test: by image set, or by changing priors."""
+"""Split data into training, validation and test: by group, or by changing priors."""
 
 import argparse
 from pathlib import Path
+from statistics import fmean
 
 from isvqa_hf.cli import options
 from isvqa_hf.errors import IsvqaError
@@ -32,8 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--test_fraction",
         type=options.share,
         metavar="SHARE",
-        help="With --by image_set or --photos_apart, the share of the questions for the test "
-        "(default: 0.2).",
+        help="The share of the questions for the test, before priors are changed (default: 0.2).",
     )
     parser.add_argument(
         "--prior_shift",
@@ -44,34 +44,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--photos_apart",
-        action="store_true",
-        help="With --by changing_priors, keep each photo on one side, which leaves out over a "
-        "third of the questions (default: off).",
+        nargs="?",
+        type=str.lower,
+        choices=["true", "false"],
+        const="true",
+        default="true",
+        help="With --by changing_priors, keep each group and photo on one side, which leaves out "
+        "over a third of the questions. VQA-CP does not (default: true).",
     )
     parser.add_argument("--seed", type=int, default=0, help="The random seed (default: 0).")
     options.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    from isvqa_hf.data.groups import groups_of
     from isvqa_hf.data.image_sets import sets_by_content
     from isvqa_hf.data.splits import (
         PRIOR_SHIFT,
         changing_priors_split,
+        guessing_out_of_sample,
         hold_out,
         prior_distance,
         with_changed_priors,
     )
     from isvqa_hf.data.tables.writer import write_json_lines
     from isvqa_hf.data.validation import check_data
-    from isvqa_hf.metrics import AnswerPriors, score
+    from isvqa_hf.metrics import AnswerPriors, credits
     from isvqa_hf.utils.files import require_new_file
     from isvqa_hf.vision.keys import key_finder
 
     by_priors = args.by == "changing_priors"
-    by_photos = args.photos_apart or not by_priors
-    other = "test_fraction" if by_priors else "prior_shift"
-    if getattr(args, other) is not None and not (by_priors and args.photos_apart):
-        raise IsvqaError(f"--{other} is not for --by {args.by}. Change one of them.")
+    by_photos = args.photos_apart == "true"
+    if not by_priors and (args.prior_shift is not None or not by_photos):
+        flag = "--prior_shift" if by_photos else "--photos_apart false"
+        raise IsvqaError(f"{flag} is not for --by {args.by}. Change one of them.")
+    if not by_photos and args.test_fraction is not None:
+        raise IsvqaError("--test_fraction is not for --photos_apart false. Change one of them.")
     test_fraction = 0.2 if args.test_fraction is None else args.test_fraction
     if args.validation_fraction + (test_fraction if by_photos else 0) >= 1:
         raise IsvqaError("Nothing would be left for training. Lower the fractions.")
@@ -85,7 +93,9 @@ def run(args: argparse.Namespace) -> None:
     examples, share = data.splits["train"], args.validation_fraction
     shift = PRIOR_SHIFT if args.prior_shift is None else args.prior_shift
     if by_photos:
-        rest, test = hold_out(examples, data.keys, test_fraction, args.seed, "Add other photos.")
+        rest, test = hold_out(
+            examples, data.keys, test_fraction, args.seed, "Add other photos or groups."
+        )
         share = min(share * len(examples) / len(rest), 1)
         if by_priors:
             rest, test = with_changed_priors(rest, test, shift, args.seed)
@@ -99,20 +109,23 @@ def run(args: argparse.Namespace) -> None:
     for name, part in zip(_PARTS, (train, validation, test), strict=True):
         if part:
             write_json_lines(paths[name], part)
+            groups = groups_of(part, data.keys)
             figures[name] = {
                 "file": str(paths[name]),
                 "questions": len(part),
                 "image_sets": len(set(sets_by_content(part, data.keys))),
+                "groups": len(set(groups)),
                 "prior_distance": prior_distance(train, part),
-                "guessing_accuracy": score(priors.guess(part), part).accuracy,
+                "guessing_accuracy": guessing_out_of_sample(part, groups)
+                if part is train
+                else 100 * fmean(credits(priors.guess(part), part)),
             }
     if args.json:
         options.print_json(figures)
         return
-    print("questions  image sets  priors moved  guessing  file")
-    line = (
-        "{questions:9,}  {image_sets:10,}  {prior_distance:12.3f}  {guessing_accuracy:8.2f}  {file}"
-    )
+    print("questions  image sets  groups  priors moved  guessing  file")
+    line = "{questions:9,}  {image_sets:10,}  {groups:6,}  {prior_distance:12.3f}  {0:>8}  {file}"
     for row in figures.values():
-        print(line.format_map(row))
+        guessing = row["guessing_accuracy"]
+        print(line.format("" if guessing is None else f"{guessing:.2f}", **row))
     print("Priors moved: the distance of a type's answers from those in training, from 0 to 1.")

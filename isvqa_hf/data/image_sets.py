@@ -109,9 +109,15 @@ class SeenPhotos:
         return SeenPhotos(self.training | earlier.training, self.validation | earlier.validation)
 
 
+def group_key(example: Example) -> str | None:
+    """Equal for a group's name in any letter case, and unlike any photo's key."""
+    return f"group:{example.group.casefold()}" if example.group else None
+
+
 def photo_marks(examples: Iterable[Example], keys: Mapping[str, str]) -> frozenset[str]:
-    """`keys` goes by path. A key may itself be a path or a name, so it is hashed."""
-    found = {keys[p] for example in examples for p in example.images if p and p in keys}
+    """Of their photos and groups. `keys` goes by path. A key may be a name, so it is hashed."""
+    owns = ((group_key(e), *(keys.get(path) for path in e.images if path)) for e in examples)
+    found = {key for own in owns for key in own if key}
     return frozenset(hashlib.sha256(key.encode(errors="replace")).hexdigest()[:14] for key in found)
 
 

@@ -5,15 +5,17 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
 
-from scipy.cluster.hierarchy import DisjointSet
-
-from isvqa_hf.data.image_sets import keys_at_hand, sets_by_content, without_blanks
+from isvqa_hf.data.groups import groups_of, members_of
+from isvqa_hf.data.image_sets import keys_at_hand, sets_by_content
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.metrics.wording import shown_types
+from isvqa_hf.metrics import AnswerPriors, credits
+from isvqa_hf.metrics.wording import set_names, shown_types
 from isvqa_hf.records import Example
 
 _TRIES_TO_PART = 20
+_FOLDS, _ENOUGH_GUESSES = 5, 5_000
 
 
 def hold_out(
@@ -22,28 +24,30 @@ def hold_out(
     fraction: float,
     seed: int,
     remedy: str = "Give --validation_file, or --validation_fraction 0 to train without validation.",
+    groups: Sequence[int] | None = None,
 ) -> tuple[list[Example], list[Example]]:
-    """Split into training and about `fraction` for validation, with no photo on both sides.
+    """Split into training and about `fraction` for validation, with no group on both sides.
 
     `photo_keys` maps each path to its content's key, so a copy under another name is caught.
+    `groups` are those of `groups_of`, if they are at hand.
     """
     if not fraction:
         return list(examples), []
-    groups = linked_groups(examples, photo_keys)
-    if len(groups) < 2:
+    members = members_of(groups_of(examples, photo_keys) if groups is None else groups)
+    if len(members) < 2:
         raise IsvqaError(
             "Nothing can be held out: all questions are about the same photos, or about sets "
-            f"linked by shared photos. {remedy}"
+            f"linked by shared photos or by their `group`. {remedy}"
         )
 
-    random.Random(seed).shuffle(groups)
+    random.Random(seed).shuffle(members)
     wanted = fraction * len(examples)
     held: set[int] = set()
-    for group in groups:
+    for group in members:
         if len(held) < wanted and len(held) + len(group) < min(2 * wanted, len(examples)):
             held.update(group)
     if not held:
-        smallest = min(groups, key=len)
+        smallest = min(members, key=len)
         held.update(smallest)
     return (
         [example for position, example in enumerate(examples) if position not in held],
@@ -52,21 +56,25 @@ def hold_out(
 
 
 def linked_groups(examples: Sequence[Example], photo_keys: Mapping[str, str]) -> list[list[int]]:
-    """The questions' positions, in groups of which no two share a photo."""
-    linked = DisjointSet(photo_keys.values())
-    telling = without_blanks(examples, photo_keys)
-    sets = [
-        [telling[path] for path in example.images if path in telling]
-        or [photo_keys[path] for path in example.images if path]
-        for example in examples
-    ]
-    for first, *others in sets:
-        for other in others:
-            linked.merge(first, other)
-    members = defaultdict(list)
-    for position, keys in enumerate(sets):
-        members[linked[keys[0]]].append(position)
-    return list(members.values())
+    return members_of(groups_of(examples, photo_keys))
+
+
+def guessing_out_of_sample(examples: Sequence[Example], groups: Sequence[int]) -> float | None:
+    """The accuracy of guessing from the wording, with each part guessed from the other parts."""
+    members = members_of(groups)
+    if len(members) < _FOLDS:  # Shared photos may link all sets, and the guesser sees no photo.
+        members = members_of(set_names(examples))
+    random.Random(0).shuffle(members)
+    earned: list[float] = []
+    for fold in range(min(_FOLDS, len(members))):
+        held = {position for own in members[fold::_FOLDS] for position in own}
+        asked = [e for position, e in enumerate(examples) if e.answers and position in held]
+        rest = [e for position, e in enumerate(examples) if e.answers and position not in held]
+        if asked and (priors := AnswerPriors.from_examples(rest)).counts:
+            earned += credits(priors.guess(asked), asked)
+        if len(earned) >= _ENOUGH_GUESSES:
+            break
+    return 100 * fmean(earned) if earned else None
 
 
 def can_swap(examples: Sequence[Example], keys: Mapping[str, str] | None = None) -> bool:
@@ -137,7 +145,7 @@ def changing_priors_split(
 def with_changed_priors(
     training: Sequence[Example], test: Sequence[Example], shift: float = PRIOR_SHIFT, seed: int = 0
 ) -> tuple[list[Example], list[Example]]:
-    """The same shift between two given sides, by leaving questions out, so photos stay apart.
+    """The same shift between two given sides, by leaving questions out, so groups stay apart.
 
     A side keeps all the questions of the answers that it favours, and few of the others.
     """

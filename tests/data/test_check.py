@@ -1,3 +1,4 @@
+import random
 import shutil
 
 import pytest
@@ -31,12 +32,21 @@ def test_clean_data_is_described(isvqa, folder):
         "questions": 4,
         "image_sets": 3,
         "photos": 2,
+        "groups": 1,
+        "largest_group": 3,
+        "kinds": {
+            "how many cars": "[number: cars]",
+            "how many men": "[number: men]",
+            "how many cats": "[number: cats]",
+            "what color is it": "[text]",
+        },
+        "columns": [{"table": str(folder / "train.csv"), "questions": [], "left": []}],
         "answers": {"two": 2, "1": 1, "red": 1},
         "question_types": {"(other)": 4},
         "merged_spellings": [{"two": 1, "2": 1}],
         "vocabulary_size": 2,
         "reachable_accuracy": 75,
-        "guessing_accuracy": 100,
+        "guessing_accuracy": 0,  # No set has the answer of another.
         "problems": [],
     }
     printed = isvqa("check", folder / "train.csv").out
@@ -117,3 +127,27 @@ def test_a_published_answer_list_becomes_the_vocabulary(isvqa, quick, folder):
     assert isvqa("train", *quick, "--train_file", *flags).code == 0
     answers = isvqa("ask", folder / "m", "how many", folder / "red.png", "--json").json["answers"]
     assert {found["answer"] for found in answers} == {"Two", "nine"}
+
+
+def test_guessing_is_scored_on_rows_that_it_was_not_fitted_to(isvqa, tmp_path):
+    rng = random.Random(0)
+    rows = [f"{n}.jpg,Is box {n} by gate {n % 97}?,{rng.choice(['yes', 'no'])}" for n in range(400)]
+    (tmp_path / "t.csv").write_text("\n".join(["image,question,answer", *rows]))
+    checked = isvqa("check", tmp_path / "t.csv", "--no_photos", "--json").json
+    flags = "--data", tmp_path / "t.csv", "--no_photos", "--output_dir", tmp_path, "--json"
+    for found in (checked, isvqa("split", *flags).json["train"]):
+        assert found["guessing_accuracy"] == pytest.approx(50, abs=8)
+
+
+def test_it_names_the_columns_that_it_took_and_those_that_it_left(isvqa, tmp_path):
+    (tmp_path / "t.csv").write_text(
+        "images,Is it dry?,Number of bolts,Notes,status\uff08Is it dry?\uff09\n"
+        "a,yes,3,,confirmed\nb,?,2,,\nc,no,1,,corrected\n",
+        encoding="utf-8",
+    )
+    printed = isvqa("check", tmp_path / "t.csv", "--no_photos").out
+    assert "taken for questions: 'Is it dry?'\n" in printed
+    assert "Filled columns that were left: 'Number of bolts'\n" in printed
+    assert "2 questions, 2 sets" in printed
+    assert "'Is it dry?' [yes | no]" in printed
+    assert "row 3: '?' is no answer" in printed

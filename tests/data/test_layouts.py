@@ -328,3 +328,31 @@ def test_a_sheet_is_written_through_a_link_and_keeps_its_mode_and_encoding(tmp_p
     write_sheet(link, [["é"]])
     assert (link.is_symlink(), real.stat().st_mode & 0o777) == (True, 0o600)
     assert read_text(real, "cp1252").strip() == "é"
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "Is the survey done?\n\nPhoto;Is it open?;notes;How many?\na.png;yes;x;\n;;;\nb.png;no;;2",
+        "IMAGE\tIs it open?\tHow many?\na.png\tyes\t\nb.png\tno\t2.0",
+    ],
+)
+def test_the_wide_layout_as_people_save_it(table, tmp_path):
+    (tmp_path / "t.csv").write_text(table)
+    found = [(e.images[0][-5:], e.question, *e.answers) for e in read_examples(tmp_path / "t.csv")]
+    assert found == [
+        ("a.png", "Is it open?", "yes"),
+        ("b.png", "Is it open?", "no"),
+        ("b.png", "How many?", "2"),
+    ]
+
+
+def test_a_question_may_go_on_after_its_mark(tmp_path):
+    (tmp_path / "t.csv").write_text("image,Open? (yes/no),status (Open? (yes/no))\na.png,no,x")
+    [example] = read_examples(tmp_path / "t.csv")
+    assert (example.question, example.answers) == ("Open? (yes/no)", ("no",))
+
+
+def test_a_long_table_with_a_column_that_asks_stays_long(tmp_path):
+    (tmp_path / "t.csv").write_text("image,question,answer,checked?\na.png,what?,x,yes")
+    assert [e.answers for e in read_examples(tmp_path / "t.csv")] == [("x",)]

@@ -65,7 +65,7 @@ def test_nlvr_becomes_sets_of_three(run_documented_example, shared_data):
 def test_vqa2_sample_splits_by_changing_priors(isvqa, shared_data, tmp_path):
     files = sorted((shared_data / "vqa2_60k").glob("*_test.json.gz"))
     flags = ["--by", "changing_priors", "--no_photos", "--output_dir", tmp_path, "--json"]
-    report = isvqa("split", "--data", *files, *flags).json
+    report = isvqa("split", "--data", *files, *flags, "--photos_apart", "false").json
     assert sum(part["questions"] for part in report.values()) == 2962
     assert report["test"]["prior_distance"] > 0.5
     assert {len(example.answers) for example in read_examples(report["test"]["file"])} == {10}

@@ -137,10 +137,10 @@ def test_split_by_set_keeps_every_row_and_shares_no_photo(isvqa, scenes, tmp_pat
 
 
 def test_split_by_priors_moves_the_test_and_not_its_validation(isvqa, scenes, tmp_path):
-    flags = ["--by", "changing_priors", "--validation_fraction", 0.3]
+    flags = ["--by", "changing_priors", "--validation_fraction", 0.3, "--photos_apart", "false"]
     report, parts = split(isvqa, scenes, tmp_path, *flags)
     assert report["test"]["prior_distance"] > report["validation"]["prior_distance"] + 0.2
-    assert report["test"]["guessing_accuracy"] < report["train"]["guessing_accuracy"] / 2
+    assert report["test"]["guessing_accuracy"] < report["train"]["guessing_accuracy"] - 20
     assert not photos(parts["train"]) & photos(parts["validation"])
 
 
@@ -171,8 +171,8 @@ def test_changing_priors_between_given_sides_worked_example():
     assert Counter((e.images[0][0], *e.answers) for e in test) == {("b", "2"): 5, ("b", "3"): 8}
 
 
-def test_with_photos_apart_the_check_finds_no_leak(isvqa, rooms, tmp_path):
-    for flags, leaks in {(): True, ("--photos_apart",): False}.items():
+def test_changing_priors_keeps_photos_apart_unless_told_otherwise(isvqa, rooms, tmp_path):
+    for flags, leaks in {("--photos_apart", "false"): True, (): False}.items():
         folder = tmp_path / str(leaks)
         how = "--by", "changing_priors", "--output_dir", folder, "--json", *flags
         assert (
