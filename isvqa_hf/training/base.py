@@ -393,6 +393,7 @@ class BaseTrainer(TrainingLoop):
         if not self.is_world_process_zero():
             return None
         options = self.args.push_options | options | {"commit_message": commit_message}
+        self.last_checkpoint = None  # As in `save_model`.
         with tempfile.TemporaryDirectory() as stage:
             self.write_model(Path(stage))
             self._write_card(Path(stage), self.summary)

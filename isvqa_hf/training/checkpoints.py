@@ -1,7 +1,8 @@
 """Checkpoints that are known to be whole, and to belong to the run that resumes from them.
 
 The frozen tensors are one shard of an ordinary sharded model. That shard and the extractor's
-weights are hard links to the previous checkpoint's, so each folder is still whole by itself.
+weights are hard links to the previous checkpoint's, so each folder is still whole by itself. A
+frozen backbone's finished folder is written in the same way.
 """
 
 import copy
@@ -195,14 +196,25 @@ class TimelySaves(TrainerCallback):
             control.should_save |= bool(votes)
 
 
-def save_checkpoint_model(model: Any, processor: Any, folder: Path, previous: Path | None) -> None:
-    """`previous` is the last checkpoint that this run wrote or resumed from."""
+def save_model(
+    model: Any, processor: Any, folder: Path, previous: Path | None, split: bool
+) -> None:
+    """
+    Args:
+        previous: A checkpoint with the same frozen weights, to link to.
+        split: Whether frozen weights get a shard of their own.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    for stale in [*layout.weight_files(folder), folder / layout.INDEX_FILE]:
-        stale.unlink(missing_ok=True)  # Other checkpoints may share it.
     if previous == folder or not (previous and previous.is_dir()):
         previous = None
-    _save_weights(model, folder, previous)
+    frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
+    if split and frozen:
+        _save_shards(model, frozen, folder, previous)
+    else:
+        model.save_pretrained(folder)
+    # An earlier save may have had the other layout.
+    for stale in [layout.WEIGHTS_FILE] if split and frozen else layout.SHARDED_WEIGHTS:
+        (folder / stale).unlink(missing_ok=True)
     source = previous and previous / layout.EXTRACTOR_FOLDER
     if source and _can_share(list(source.rglob(f"*{WEIGHTS_SUFFIX}"))):
         processor = _sharing_extractor(processor, source)
@@ -210,11 +222,7 @@ def save_checkpoint_model(model: Any, processor: Any, folder: Path, previous: Pa
     add_checksums(layout.weight_files(folder))
 
 
-def _save_weights(model: Any, folder: Path, previous: Path | None) -> None:
-    frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
-    if not frozen:
-        model.save_pretrained(folder)
-        return
+def _save_shards(model: Any, frozen: set[str], folder: Path, previous: Path | None) -> None:
     model.note_frozen_modules()
     model.config.save_pretrained(folder)
     tensors = model.state_dict()
@@ -254,6 +262,7 @@ def _share(source: PathLike, target: PathLike) -> None:
     if Path(source).suffix != WEIGHTS_SUFFIX:  # Small files are sometimes edited in place.
         shutil.copyfile(source, target)
         return
+    Path(target).unlink(missing_ok=True)
     try:
         os.link(source, target)
     except OSError:  # Another disk, or one without hard links, such as exFAT or a mounted bucket.

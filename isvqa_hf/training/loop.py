@@ -173,6 +173,8 @@ class TrainingLoop(Trainer):
     def save_model(self, output_dir: Any = None, _internal_call: bool = False) -> None:
         """Write a model folder (default: `args.output_dir`). With `args.push_to_hub`, push it."""
         # The stock method also pickles the arguments, with local paths and any Hub token.
+        if not _internal_call:
+            self.last_checkpoint = None  # The caller may have changed frozen weights since.
         if self.args.should_save:
             folder = Path(output_dir or self.output_dir)
             is_checkpoint = folder == self._checkpoint_in_hand

@@ -220,8 +220,9 @@ class IsvqaTrainer(BaseTrainer):
 
     def write_checkpoint(self, folder: Path) -> None:
         model, processor = self.model, self.processing_class
-        checkpoints.save_checkpoint_model(model, processor, folder, self.last_checkpoint)
+        checkpoints.save_model(model, processor, folder, self.last_checkpoint, split=True)
 
     def save_weights(self, model: Any, processor: Any, folder: Path) -> None:
-        model.save_pretrained(folder)
-        processor.save_pretrained(folder)
+        # A few frozen words are not worth a second file, but a frozen backbone is most of a folder.
+        is_frozen = model.backbone.is_frozen
+        checkpoints.save_model(model, processor, folder, self.last_checkpoint, split=is_frozen)

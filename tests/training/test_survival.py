@@ -348,3 +348,13 @@ def test_what_is_frozen_is_written_once(isvqa, hub, rooms, tiny_vlm, after_step,
         "model/model.safetensors",
     ]
     assert_same_weights(tmp_path / "model", tmp_path / "all")
+
+
+def test_a_frozen_backbone_is_linked_into_the_finished_folder(isvqa, rooms, tiny_blip, tmp_path):
+    flags = ["--model_name_or_path", tiny_blip, "--train_file", rooms / "train.csv"]
+    flags += ["--max_steps", 1, "--save_total_limit", 2, "--no_untuned_fallback"]
+    assert isvqa("train", *flags, "--output_dir", tmp_path).code == 0
+    for name in ("frozen.safetensors", "extractor/model.safetensors"):
+        assert (tmp_path / name).samefile(tmp_path / "checkpoint-1" / name)
+    shutil.rmtree(tmp_path / "checkpoint-1")
+    assert IsvqaPredictor.from_pretrained(tmp_path)("what?", rooms / "0_0.png")
