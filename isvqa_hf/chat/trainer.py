@@ -126,11 +126,12 @@ class ChatTrainer(BaseTrainer):
         args.fill_in(_LEARNING_RATE, _QUESTIONS_PER_SET, _EPOCHS)
         self.training = [example for example in self.training if example.agreed_answer]
         self._predictor = ChatPredictor(self.model, self.processing_class, args.precision)
+        self._predictor.checklist = self.checklist
         counts = f"{len(self.training):,}", f"{len(self.validation):,}"
         logger.info("Teaching a chat model to answer %s questions; validating on %s.", *counts)
 
     def encode(self, examples: Sequence[Example]) -> Dataset:
-        processor = self.processing_class
+        processor, examples = self.processing_class, self._predictor.with_kinds(examples)
         _, keys = self._predictor.batches_for(examples, self.source.data.region_store)
         wordings = [processor.prompting.wording(e.question, e.options) for e in examples]
         columns = {

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from statistics import median_low
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from isvqa_hf.auditing.evidence import Questionnaire
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.metrics.scoring import kinds_of
+from isvqa_hf.kinds import question_key
+from isvqa_hf.metrics.scoring import categories_of
 from isvqa_hf.text import parse_count
-
-_BY_TYPE = "type="
 
 
 class Sums(NamedTuple):
@@ -44,7 +44,9 @@ def _accuracy(asked: Questionnaire, answers: Sequence[str]) -> Sums:
 
 
 def _of_kind(kind: str, asked: Questionnaire, answers: Sequence[str]) -> Sums:
-    return _mean(asked, 100 * asked.credits(answers), [kind in kinds_of(e) for e in asked.examples])
+    return _mean(
+        asked, 100 * asked.credits(answers), [kind in categories_of(e) for e in asked.examples]
+    )
 
 
 def _of_type(name: str, asked: Questionnaire, answers: Sequence[str]) -> Sums:
@@ -62,6 +64,51 @@ def _count_error(asked: Questionnaire, answers: Sequence[str]) -> Sums:
     return _mean(asked, errors, [truth is not None for truth in truths])
 
 
+def _balanced_accuracy(asked: Questionnaire, answers: Sequence[str]) -> Sums:
+    """Each column is one true answer of one of a checklist's questions that is no amount."""
+    parts = asked.breakdown
+    names = [n for n in parts.members if n in parts.questions and parts.kinds[n].name != "amount"]
+    if not names:
+        raise IsvqaError(
+            "balanced_accuracy is for questions that are asked about many sets, and the test data "
+            "has none. Leave that measure out."
+        )
+    columns, counted = np.zeros(len(answers), dtype=np.int64), np.zeros(len(answers))
+    starts = np.cumsum([0, *(parts.classes[name].max() + 1 for name in names)])
+    for name, start in zip(names, starts, strict=False):
+        columns[parts.members[name]], counted[parts.members[name]] = start + parts.classes[name], 1
+
+    def statistic(caught: NDArray[Any], cases: NDArray[Any]) -> NDArray[Any]:
+        shares = np.add.reduceat(np.nan_to_num(caught / cases), starts[:-1], axis=1)
+        present = np.add.reduceat((cases > 0).astype(float), starts[:-1], axis=1)
+        return 100 * (shares / present).mean(1, keepdims=True)
+
+    by_set = partial(asked.resampler.by_set, columns=columns, width=starts[-1])
+    return Sums((by_set(asked.credits(answers) * counted), by_set(counted)), statistic)
+
+
+def _amount_error(beginning: str, asked: Questionnaire, answers: Sequence[str]) -> Sums:
+    """In the question's unit. A reply that is no number counts as the median true amount."""
+    parts = asked.breakdown
+    amounts = [name for name, kind in parts.kinds.items() if kind.name == "amount"]
+    found = [name for name in amounts if question_key(name).startswith(question_key(beginning))]
+    if len(found) != 1:
+        raise IsvqaError(
+            "An error is measured for one question that asks for an amount. Write how it begins "
+            f"after `error=`. The test data has: {', '.join(map(repr, amounts[:12])) or 'none'}."
+        )
+    counted, true = np.zeros(len(answers), dtype=bool), parts.true_amounts
+    counted[parts.members[found[0]]] = True
+    counted &= np.isfinite(true)
+    given = np.nan_to_num(parts.amounts(answers), nan=median_low(true[counted]))
+    return _mean(asked, np.nan_to_num(np.abs(given - true)), counted)
+
+
+def _error_measure(beginning: str) -> Measure:
+    title = f"error: {beginning}" if beginning else "error"
+    return Measure(title, partial(_amount_error, beginning), most=np.inf, decimals=2)
+
+
 def _lp_score(asked: Questionnaire, answers: Sequence[str]) -> Sums:
     table = asked.lp_table(answers)
     assert table is not None
@@ -72,6 +119,8 @@ def _lp_score(asked: Questionnaire, answers: Sequence[str]) -> Sums:
 
 MEASURES = {
     "accuracy": Measure("accuracy", _accuracy),
+    "balanced_accuracy": Measure("balanced", _balanced_accuracy),
+    "error": _error_measure(""),
     "swapped": Measure("swapped", _accuracy, "swapped"),
     "zeroed": Measure("zeroed", _accuracy, "zeroed"),
     "guessing": Measure("guessing", _accuracy, "guessed"),
@@ -83,7 +132,9 @@ MEASURES = {
 
 
 def measure_named(name: str) -> Measure | None:
-    if not name.lower().startswith(_BY_TYPE):
-        return MEASURES.get(name.lower())
-    kind = name[len(_BY_TYPE) :].strip()
-    return Measure(kind, partial(_of_type, kind))
+    match [part.strip() for part in name.split("=", 1)]:
+        case [word, kind] if word.lower() == "type":
+            return Measure(kind, partial(_of_type, kind))
+        case [word, beginning] if word.lower() == "error":
+            return _error_measure(beginning)
+    return MEASURES.get(name.lower())

@@ -74,8 +74,8 @@ def read_study(path: Path, data_dir: Path | None = None) -> Study:
     for name in dict.fromkeys(_items(content.get("measures") or _MEASURES)):
         if (measure := measure_named(name)) is None:
             raise IsvqaError(
-                f"{path}: there is no measure {name!r}. Use: {', '.join(MEASURES)}, or a question "
-                "type after `type=`."
+                f"{path}: there is no measure {name!r}. Use: {', '.join(MEASURES)}, a question "
+                "type after `type=`, or a question after `error=`."
             )
         measures.append(measure)
     shared = _DEFAULTS | _mapping(content.get("settings"), f"{path}, settings")

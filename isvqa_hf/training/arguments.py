@@ -110,13 +110,14 @@ class IsvqaTrainingArguments(TrainingArguments):
         True, "Validate and keep a running average of the weights (default: on)."
     )
     untuned_fallback: bool = flag(
-        True, "End with the untuned model if it does better on validation (default: on)."
+        True, "End with the untuned model if it is clearly better on validation (default: on)."
     )
     patience: int | None = flag(
         None,
         "Stop after this many validations without a better accuracy or loss; 0 never stops early "
         "(default: 3 or a fifth of the epochs, and 0 if the number of epochs or steps is given).",
     )
+    lp: bool = flag(False, "Show the LP score for a checklist too (default: off).")
     cpu_threads: int | None = flag(None, "Number of threads per process (default: one per core).")
 
     num_train_epochs: float = flag(
@@ -159,7 +160,9 @@ class IsvqaTrainingArguments(TrainingArguments):
         True, "End with the best checkpoint, not the last (default: on)."
     )
     metric_for_best_model: str = flag(
-        "accuracy", "Choose the best checkpoint by accuracy, lp_score or loss (default: accuracy)."
+        "accuracy",
+        "Choose the best checkpoint by accuracy, balanced_accuracy, lp_score or loss "
+        "(default: accuracy).",
     )
     logging_steps: float = flag(
         LOGGING_STEPS,
@@ -219,6 +222,10 @@ class IsvqaTrainingArguments(TrainingArguments):
     def order_seed(self) -> int:
         """The seed of the held-out split and of the order of questions."""
         return self.seed if self.data_seed is None else self.data_seed
+
+    @property
+    def shows_lp(self) -> bool:
+        return self.lp or self.metric_for_best_model.endswith("lp_score")
 
     @property
     def push_options(self) -> dict[str, Any]:

@@ -221,7 +221,7 @@ class Assembly(ModelSource):
     def _familiar(
         self, examples: Sequence[Example], earlier: IsvqaProcessor | None
     ) -> FamiliarWording | None:
-        if self.backbone.writes_when_tuned or (earlier and earlier.familiar is None):
+        if earlier and earlier.familiar is None:  # Its own questions would count as unfamiliar.
             return None
         return FamiliarWording.of(examples, earlier.familiar if earlier else None)
 

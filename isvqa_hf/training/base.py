@@ -76,7 +76,9 @@ class BaseTrainer(TrainingLoop):
         args = IsvqaTrainingArguments.of(args or IsvqaTrainingArguments(**self.default_args))
         metric = args.metric_for_best_model.removeprefix("eval_")
         if not (metric.endswith(_OWN_METRICS) or options.get("compute_metrics")):
-            raise IsvqaError("--metric_for_best_model must be accuracy, lp_score or loss.")
+            raise IsvqaError(
+                "--metric_for_best_model must be accuracy, balanced_accuracy, lp_score or loss."
+            )
         hardware.set_cpu_threads(args.cpu_threads)
         settings = {name: options.pop(name) for name in options.keys() - _STOCK_OPTIONS}
         self.source = source = self._source_of(model, processing_class, settings)
@@ -110,7 +112,7 @@ class BaseTrainer(TrainingLoop):
         raise NotImplementedError
 
     def new_predictor(self) -> Any:
-        """For the model as it is now."""
+        """For the model as it is now, and with `self.checklist`."""
         raise NotImplementedError
 
     def save_weights(self, model: Any, processor: Any, folder: Path) -> None:
@@ -199,6 +201,7 @@ class BaseTrainer(TrainingLoop):
         self.applied_to: dict[str, float] = {}  # For each loss input, the questions that it fits.
         set_seed(args.seed)
         self.model, self.processing_class = self.source.build(training, args)
+        self.checklist = Checklist.of(training) if training else self.source.checklist_before
         self.data_collator = self._options["data_collator"]
         self.prepare_run(args)
         if isinstance(eval_dataset, dict):
@@ -303,7 +306,17 @@ class BaseTrainer(TrainingLoop):
         """The accuracy and the LP score of the model that `save_model` would save."""
         examples = self._examples(dataset)
         answers = self.validator.answers(self.predictor or self.new_predictor(), examples).plain
-        return score(answers, examples, self.processing_class.priors, self.args.accuracy_rule)
+        return self._scores(answers, examples)
+
+    def _scores(self, answers: list[str], examples: Sequence[Example]) -> Scores:
+        asked = self.checklist.applied_to(examples) if self.checklist else examples
+        return score(answers, asked, self.processing_class.priors, self.args.accuracy_rule)
+
+    def _metrics_of(self, scores: Scores) -> dict[str, Any]:
+        metrics = {"accuracy": scores.accuracy, "lp_score": scores.lp_score}
+        if scores.is_checklist or self.args.metric_for_best_model.endswith("balanced_accuracy"):
+            metrics["balanced_accuracy"] = scores.balanced_accuracy
+        return {name: math.nan if value is None else value for name, value in metrics.items()}
 
     def get_test_dataloader(self, test_dataset: Data) -> DataLoader[Any]:
         return super().get_test_dataloader(self.prepare(test_dataset))
@@ -327,9 +340,7 @@ class BaseTrainer(TrainingLoop):
             self.compute_metrics = compute_metrics
         metrics: dict[str, Any] = {}
         if all(example.answers for example in examples):
-            scores = score(answers, examples, self.processing_class.priors, self.args.accuracy_rule)
-            lp_score = math.nan if scores.lp_score is None else scores.lp_score
-            metrics = {"accuracy": scores.accuracy, "lp_score": lp_score}
+            metrics = self._metrics_of(self._scores(answers, examples))
             if compute_metrics:
                 metrics |= compute_metrics(EvalPrediction(output.predictions, output.label_ids))
         named = {f"{prefix}_{name.removeprefix(prefix + '_')}": v for name, v in metrics.items()}
@@ -362,7 +373,7 @@ class BaseTrainer(TrainingLoop):
         write_json(folder / layout.RESULTS_FILE, results)
         marks = (photo_marks(part, self.photo_keys) for part in (self.training, self.validation))
         SeenPhotos(*marks).after(self.source.seen_before).write(folder)
-        Checklist.of(self.training).write(folder)
+        kept.checklist.write(folder)
         card = folder / layout.CARD_FILE
         if not card.exists() or b"\n- image-sets" in card.read_bytes():  # Else it is the user's.
             self._write_card(folder, self.summary)

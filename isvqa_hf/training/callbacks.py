@@ -178,7 +178,12 @@ class BestCheckpoint(TrainerCallback):
             state.best_global_step = state.global_step
 
 
-_VALIDATION = {"eval_loss": "validation loss", "eval_accuracy": "accuracy", "eval_lp_score": "LP"}
+_VALIDATION = {
+    "eval_loss": "validation loss",
+    "eval_accuracy": "accuracy",
+    "eval_balanced_accuracy": "balanced",
+    "eval_lp_score": "LP",
+}
 _NARROWEST = 6
 
 
@@ -216,6 +221,8 @@ class ProgressTable(TrainerCallback):
             if is_asked and not (control.should_evaluate or ends_validated):
                 self._print(state)
         elif found := [name for name in _VALIDATION if name in logs]:
+            if "eval_balanced_accuracy" in found and not args.shows_lp:  # It is a checklist.
+                found.remove("eval_lp_score")
             self.row |= {_VALIDATION[n]: f"{logs[n]:.{3 if 'loss' in n else 1}f}" for n in found}
             self._print(state)
 

@@ -37,7 +37,7 @@ _FREE_TO_CHANGE = (
     ),
     *("cpu_threads", "local_rank", "ddp_", "accelerator_config", "activation_", "torch_compile"),
     *("dataloader_num", "dataloader_p", "dataloader_multi", "use_cpu", "skip_memory"),
-    *("untuned_fallback", "prints_table"),
+    *("untuned_fallback", "prints_table", "lp"),
     *("train_file", "validation_file", "image_root", "columns", "encoding", "region_store"),
 )
 

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from isvqa_hf.checklist.questions import Checklist
 from isvqa_hf.data.image_sets import SeenPhotos
+from isvqa_hf.hub.published_model import PublishedModel
 from isvqa_hf.records import Example
 from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
 from isvqa_hf.training.model_arguments import ModelArguments
@@ -23,6 +25,7 @@ class ModelSource:
     reads_photos = True
     seen_coco: str | None = None  # A sentence on what its pretrained weights saw of COCO.
     seen_before: SeenPhotos | None = None  # By the model that it goes on from.
+    checklist_before: Checklist | None = None
     folds_by_default = False  # Whether a small table is cross-validated unless the user declines.
 
     def __init__(
@@ -41,11 +44,11 @@ class ModelSource:
         return None
 
     def continue_from(self, folder: Path) -> None:
-        self.seen_before = SeenPhotos.read(folder)
+        self.seen_before, self.checklist_before = SeenPhotos.read(folder), Checklist.read(folder)
         if self.seen_before is None:
             logger.warning(
                 "%s does not list the photos that it was trained on. Validate on others.",
-                self.args.model_name_or_path,
+                self.args.model_name_or_path or folder,
             )
 
 
@@ -58,6 +61,8 @@ class GivenModel(ModelSource):
         super().__init__(args, data)
         self.model, self.processor = model, processor
         data.validation_fraction = data.validation_fraction or 0.0
+        if isinstance(model, PublishedModel) and (folder := model.own_folder()):
+            self.continue_from(folder)
 
     def build(
         self, examples: Sequence[Example], training_args: IsvqaTrainingArguments

@@ -5,6 +5,7 @@ import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import compress
 
 from isvqa_hf.data.groups import groups_of
 from isvqa_hf.data.image_sets import SeenPhotos, photo_marks
@@ -70,18 +71,27 @@ def _hold_out_unseen(
     earlier: SeenPhotos,
 ) -> list[Example]:
     """What the earlier model was validated on, and the usual share of what is new to it."""
-    unseen = _without(examples, earlier.training, keys)
-    new = _without(unseen, earlier.validation, keys)
-    held = _others(unseen, new)
+    groups = _grouped(examples, keys)
+    unseen = [own for own in groups if earlier.training.isdisjoint(photo_marks(own, keys))]
+    is_new = [earlier.validation.isdisjoint(photo_marks(own, keys)) for own in unseen]
+    new = questions_in([*compress(unseen, is_new)])
+    held = _others(questions_in(unseen), new)
     if len(held) == len(examples):
-        new, held = unseen, []
-    with suppress(IsvqaError):  # The new photos may all belong to one set.
-        held += hold_out(new, keys, fraction, seed)[1] if new else []
-    while True:  # A set that shares a photo with a training set goes to training too.
-        kept = _without(held, photo_marks(_others(examples, held), keys), keys)
-        if len(kept) == len(held):
-            return _others(examples, _others(examples, held))
-        held = kept
+        new, held = held, []
+    with suppress(IsvqaError):  # The new photos may all belong together.
+        held += (
+            hold_out(_others(examples, _others(examples, new)), keys, fraction, seed)[1]
+            if new
+            else []
+        )
+    return _others(examples, _others(examples, held))
+
+
+def _grouped(examples: Sequence[Example], keys: Mapping[str, str]) -> Fold:
+    members = defaultdict(list)
+    for example, group in zip(examples, groups_of(examples, keys), strict=True):
+        members[group].append(example)
+    return list(members.values())
 
 
 def _without(
@@ -109,10 +119,7 @@ def choose_folds(
     is_small = len(examples) * _LARGEST_FRACTION < _ENOUGH_QUESTIONS
     if not (data.folds or (is_open and is_small and source.folds_by_default)):
         return []
-    members = defaultdict(list)
-    for example, group in zip(examples, groups_of(examples, keys), strict=True):
-        members[group].append(example)
-    groups, count = list(members.values()), data.folds or _FOLDS
+    groups, count = _grouped(examples, keys), data.folds or _FOLDS
     random.Random(args.order_seed).shuffle(groups)
     folds: list[Fold] = [[] for _ in range(min(count, len(groups)))]
     for own in sorted(groups, key=len, reverse=True):
@@ -121,7 +128,7 @@ def choose_folds(
         "each part needs a new model, which only a name can give": isinstance(source, GivenModel),
         "it runs in one process": args.world_size > 1,
         "an earlier model has seen some of the photos": source.seen_before is not None,
-        "each part needs two image sets with photos of their own": len(groups) < 2 * count,
+        "each part needs two image sets that belong to no other": len(groups) < 2 * count,
         "the other parts need two different answers": not all(
             can_teach(other_folds(folds, fold)) for fold in folds
         ),

@@ -15,7 +15,6 @@ from torch.utils.data import DataLoader
 from transformers import Trainer
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 
-from isvqa_hf.data.image_sets import SeenPhotos
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.inference.frozen_states import frozen_states
 from isvqa_hf.inference.predictor import IsvqaPredictor
@@ -31,10 +30,10 @@ from isvqa_hf.training.arguments import IsvqaTrainingArguments
 from isvqa_hf.training.assembly import Assembly
 from isvqa_hf.training.base import BaseTrainer
 from isvqa_hf.training.batches import LossCollator, training_data
-from isvqa_hf.training.sources import GivenModel
 from isvqa_hf.training.validation import ValidationResult
 from isvqa_hf.utils import model_folder as layout
 from isvqa_hf.utils.files import read_json
+from isvqa_hf.utils.logs import only_from
 from isvqa_hf.utils.pretrained import load_config
 from isvqa_hf.vision.store import RegionStore
 
@@ -79,8 +78,6 @@ class IsvqaTrainer(BaseTrainer):
             model.restore_lora()
         if choosing := next((example for example in self.validation if example.options), None):
             require_text_scoring(model.config, choosing.source)
-        if isinstance(source, GivenModel) and (folder := model.own_folder()):
-            source.seen_before = SeenPhotos.read(folder)
         args.fit_defaults(len(self.training) or 1, model.config)
         model.config.label_smoothing = args.label_smoothing_factor
 
@@ -167,7 +164,10 @@ class IsvqaTrainer(BaseTrainer):
 
     def new_predictor(self) -> IsvqaPredictor:
         args = self.args
-        return IsvqaPredictor(self.model, self.processing_class, args.device, args.precision)
+        with only_from(logging.WARNING):  # It would say again how it computes.
+            found = IsvqaPredictor(self.model, self.processing_class, args.device, args.precision)
+        found.checklist = self.checklist
+        return found
 
     def order_weights(self) -> list[Tensor]:
         return self.model.backbone.order_weights(self.model.head)

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from isvqa_hf.auditing.advice import advise
 from isvqa_hf.auditing.evidence import Questionnaire
-from isvqa_hf.data.image_sets import sets_by_content
 from isvqa_hf.data.splits import can_swap, swap_image_sets
 from isvqa_hf.metrics import score
 from isvqa_hf.metrics.calibration import FEWEST_QUESTIONS, Calibration
@@ -104,7 +103,8 @@ class Validator:
         self, result: ValidationResult, tuned: Any, untuned: Any, order_weights: list[torch.Tensor]
     ) -> tuple[Any, Summary]:
         """The predictor to keep, calibrated, with its scores."""
-        examples, rule, priors = result.examples, self.args.accuracy_rule, tuned.processor.priors
+        rule, priors = self.args.accuracy_rule, tuned.processor.priors
+        examples = [*tuned.checklist.applied_to(result.examples)]
         asked = Questionnaire(examples, priors, rule, self.photo_keys)
 
         def accuracy(answers: list[str]) -> float:
@@ -113,26 +113,29 @@ class Validator:
         kept, answers = tuned, _with_order_if_it_helps(result, asked, order_weights)
         others: dict[str, Any] = {}
         if untuned:
+            untuned.checklist = tuned.checklist
             before = self.answers(untuned, examples)
-            if accuracy(before.plain) > accuracy(answers.plain):
+            lead = asked.merits(before.plain) - asked.merits(answers.plain)
+            if asked.resampler.difference(lead).sign > 0:  # A lead within chance is no reason.
                 others["rejected_accuracy"] = accuracy(answers.plain)
                 kept, answers = untuned, self.with_swapped(before, untuned, examples)
             else:
                 others["untuned_accuracy"] = accuracy(before.plain)
-        earned = asked.credits(answers.plain)
         if len(examples) >= FEWEST_QUESTIONS:
-            kept.processor.calibration = Calibration.fit(answers.confidences, earned)
+            kept.processor.calibration = Calibration.of(
+                answers.confidences, answers.plain, examples, rule, asked.groups
+            )
         else:
             logger.info(
                 "Confidence is not calibrated: that takes %d validation questions.",
                 FEWEST_QUESTIONS,
             )
-        sets = sets_by_content(examples, self.photo_keys)
         summary = Summary(
-            score(answers.plain, examples, priors, rule, sets, result.guesses),
+            score(answers.plain, examples, priors, rule, asked.groups, result.guesses),
             swapped_accuracy=accuracy(answers.swapped) if answers.swapped else None,
-            interval=asked.resampler.accuracy(earned),
+            interval=asked.resampler.accuracy(asked.credits(answers.plain)),
             folds=result.folds,
+            shows_lp=self.args.shows_lp,
             **others,
         )
         halved = (result.tuned.plain, result.from_half) if result.from_half else None
@@ -148,7 +151,7 @@ def _with_order_if_it_helps(
     """Weights for the photos' order always learn some noise. They stay only if they earn it."""
     if result.unordered is None:
         return result.tuned
-    gains = asked.credits(result.tuned.plain) - asked.credits(result.unordered.plain)
+    gains = asked.merits(result.tuned.plain) - asked.merits(result.unordered.plain)
     gain = asked.resampler.difference(gains)
     # Dropping a real effect costs more than keeping noise, so a large gain needs no proof.
     if (gain.low or 0) > _SURE_ORDER_GAIN or gain.value > _LARGE_ORDER_GAIN:

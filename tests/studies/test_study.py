@@ -13,7 +13,7 @@ from isvqa_hf.auditing.evidence import Questionnaire
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.records import Example
 from isvqa_hf.studies import runs
-from isvqa_hf.studies.measures import MEASURES
+from isvqa_hf.studies.measures import MEASURES, measure_named
 from isvqa_hf.studies.plan import read_study
 from isvqa_hf.studies.results import margin, over_seeds
 
@@ -122,6 +122,7 @@ def test_two_jobs_give_a_row(study, tmp_path):
         ({"settings": {"train_file": "train.csv"}}, "there is no test_file"),
         ({"seeds": ["one"]}, "whole numbers"),
         ({"measures": ["f1"]}, "no measure 'f1'"),
+        ({"measures": ["error"]}, "The test data has: none"),
         ({"measures": ["type=why"]}, "No test question has the type 'why'"),
     ],
 )
@@ -149,6 +150,25 @@ def test_pairing_removes_what_the_variants_share():
     assert mean.high - mean.low > 4
     difference, _ = over_seeds(asked.resampler, b, a)
     assert (difference.low, difference.high) == pytest.approx((1, 1))
+
+
+def test_balanced_accuracy_and_an_amounts_error_are_those_worked_out_by_hand():
+    rows = [
+        (Example("", question, (f"{n}.jpg",), (truth,)), answer)
+        for n in range(20)
+        for question, truth, answer in [
+            ("cracked?", "yes" if n < 4 else "no", "yes" if n < 1 else "no"),  # 1/4 and 16/16.
+            ("which side?", ["top", "left"][n % 2], "top"),  # 10/10 and 0/10.
+            ("How heavy is it?", f"{100 + n}", f"{103 + n}" if n else ""),  # The median is 109.
+            ("How many dents?", f"{n % 3}", "0"),
+        ]
+    ]
+    examples, answers = map(list, zip(*rows, strict=True))
+    asked = Questionnaire(examples, None)
+    expected = {"balanced_accuracy": (62.5 + 50) / 2, "error=how heavy": (19 * 3 + 9) / 20}
+    for name, figure in expected.items():
+        found, _ = over_seeds(asked.resampler, [measure_named(name).sums(asked, answers)])
+        assert found.low < found.value == pytest.approx(figure)
 
 
 @pytest.mark.parametrize(

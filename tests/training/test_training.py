@@ -283,5 +283,6 @@ def test_accelerate_launch_with_a_recipe(quick, tmp_path):
     command = [str(word) for word in (*launch, "recipe.yaml", *quick)]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith("Validation: 18 questions, exact rule")
+    assert done.stdout.startswith("Validation: ")
+    assert "18 questions, exact rule" in done.stdout
     assert json.loads((tmp_path / "model" / "config.json").read_text())["backbone"] == "visualbert"

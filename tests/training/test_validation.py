@@ -3,14 +3,19 @@
 import json
 import math
 import re
+from functools import cache
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from conftest import write_rooms
+from PIL import Image
 from safetensors.torch import load_file
 
-from isvqa_hf import IsvqaTrainer
+from isvqa_hf import Example, IsvqaTrainer, IsvqaTrainingArguments
+from isvqa_hf.checklist.questions import Checklist
+from isvqa_hf.metrics.calibration import TEMPERATURES
 from isvqa_hf.training.assembly import Assembly
 from isvqa_hf.training.callbacks import has_stalled
 
@@ -48,7 +53,7 @@ def test_it_stops_by_itself_and_prints_a_table(isvqa, rooms, tmp_path, monkeypat
     flags += ["--learning_rate", 0]
     result = isvqa("train", *flags, "--output_dir", tmp_path / "a")
     assert "Stopped early: the last 8 validations" in result.err  # A fifth of 40 epochs.
-    assert re.search(r"epoch +step +loss +validation loss +accuracy +LP\n", result.err)
+    assert re.search(r"epoch +step +loss +validation loss +accuracy +balanced\n", result.err)
     assert len(re.findall(r"\d+ +\d+ +\d\.\d{3} +\d\.\d{3} +\d+\.\d", result.err)) == 9
     assert "{'" not in result.err
     assert (
@@ -113,3 +118,96 @@ def test_the_guesser_is_cross_validated_too(isvqa, tmp_path):
 )
 def test_folds_that_cannot_work_are_refused(isvqa, quick, tmp_path, flags, message):
     assert message in isvqa("train", *quick, *flags, "--output_dir", tmp_path).error
+
+
+class Scripted(IsvqaTrainer):
+    """It takes no step, and `answer` stands for its model."""
+
+    def take_steps(self, checkpoint=None):
+        pass
+
+    def new_predictor(self, answer=None):
+        def confidence_table(examples, *_):
+            answers = list(map(answer or self.answer, examples))
+            return answers, np.full((len(examples), len(TEMPERATURES)), 0.8)
+
+        predictor = super().new_predictor()
+        predictor.confidence_table = confidence_table
+        return predictor
+
+
+@cache
+def pixels(path):
+    return np.asarray(Image.open(path).resize((4, 4)), float)
+
+
+class Memoriser(Scripted):
+    def answer(self, example):
+        asked = pixels(example.images[0])
+        return min(self.training, key=lambda e: abs(pixels(e.images[0]) - asked).sum()).answers[0]
+
+
+def scripted(trainer_class, examples, folder, **options):
+    small = {
+        "extractor": "blobs",
+        "text_encoder": "none",
+        "hidden_size": 32,
+        "language_layers": 1,
+    }
+    args = IsvqaTrainingArguments(folder)
+    return trainer_class(args=args, train_dataset=examples, **small, **options)
+
+
+def coin_tosses(folder, tie):
+    """Sixty things with a random label, each in two photos."""
+    rng, examples = np.random.default_rng(0), []
+    for thing, label in enumerate(rng.permutation(["yes", "no"] * 30).tolist()):
+        colors = rng.integers(40, 216, (4, 4, 3)).repeat(4, 0).repeat(4, 1)
+        first, second = (colors + rng.choice([-40, 40], (16, 16, 1)) for _ in range(2))
+        views = [
+            Image.fromarray(own.astype(np.uint8)).resize((160, 160)) for own in (first, second)
+        ]
+        if tie == "near copies":
+            views[1] = views[0].resize((120, 120))
+        for number, view in enumerate(views):
+            view.save(path := str(folder / f"{thing}_{number}.jpg"))
+            group = str(thing) if tie == "groups" else None
+            examples.append(Example(path, "is it sound?", (path,), (label,), group=group))
+    return examples
+
+
+@pytest.mark.parametrize("tie", ["groups", "none"])
+@pytest.mark.parametrize("split", [{"folds": 3}, {"validation_fraction": 0.35}], ids=str)
+def test_on_coin_tosses_the_interval_holds_50_unless_nothing_ties_the_photos(tie, split, tmp_path):
+    trainer = scripted(Memoriser, coin_tosses(tmp_path, tie), tmp_path, **split)
+    trainer.train()
+    interval = trainer.summary.interval
+    assert (interval.low <= 50 <= interval.high) == (tie != "none")
+
+
+@pytest.mark.parametrize(("more_right", "is_replaced"), [(1, False), (15, True)])
+def test_the_untuned_model_is_kept_only_when_clearly_better(more_right, is_replaced, tmp_path):
+    examples = coin_tosses(tmp_path, "none")[:60:2]
+
+    def right_on(count):
+        return lambda e: e.answers[0] if e.images in [o.images for o in examples[:count]] else "?"
+
+    trainer = scripted(Scripted, examples, tmp_path, eval_dataset=examples)
+    trainer.answer = right_on(10)
+    untuned = trainer.new_predictor(right_on(10 + more_right))
+    trainer.source.untuned = lambda tuned: untuned
+    trainer.train()
+    assert (trainer.predictor is untuned) == is_replaced
+
+
+def test_the_first_line_names_a_guessed_question_and_the_kinds_are_saved(isvqa, quick, tmp_path):
+    lines = write_rooms(tmp_path, "t.csv", 40).read_text().splitlines()[1::2]
+    rows = [
+        f"{line.split(',')[0]},Is it cracked?,{'no' if n % 10 else 'yes'}"
+        for n, line in enumerate(lines)
+    ]
+    (tmp_path / "t.csv").write_text("\n".join(["images,question,answer", *rows]))
+    flags = ["--train_file", tmp_path / "t.csv", "--validation_file", tmp_path / "t.csv"]
+    result = isvqa("train", *quick, *flags, "--learning_rate", 0.01, "--output_dir", tmp_path / "m")
+    assert 'only guesses at "Is it cracked?": it catches 0 of 4 "yes"' in result.out.split("\n")[0]
+    assert Checklist.read(tmp_path / "m").kind_of("is it cracked").name == "yes_no"
