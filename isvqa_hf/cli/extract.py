@@ -83,13 +83,15 @@ def _extract(args: argparse.Namespace) -> tuple[Path, int, int]:
     places = photo_places(regions.image_sets(args, whole_folders=False))
 
     from isvqa_hf.training.assembly import default_extractor
-    from isvqa_hf.vision.store import RegionStore
+    from isvqa_hf.vision.extractors.named import MAIN
+    from isvqa_hf.vision.features import FeatureStores
 
     is_grid = args.image_encoder or args.grid_cells
-    extractor = regions.load_extractor(args, "grid" if is_grid else default_extractor())
-    if not extractor.reads_photos:
-        raise IsvqaError(f"The extractor {extractor.name!r} reads no photos. Choose another.")
-    store = RegionStore.for_extractor(extractor, args.region_store)
-    keys = store.keys_of(extractor, places)
-    added = store.fill(extractor, keys, places)
-    return store.folder, added, len(set(keys.values())) - added
+    extractors = regions.load_extractors(args, "grid" if is_grid else default_extractor())
+    if not extractors.reads_photos:
+        name = extractors[MAIN].name
+        raise IsvqaError(f"The extractor {name!r} reads no photos. Choose another.")
+    stores = FeatureStores(extractors, args.region_store)
+    keys = stores.keys_of(places)
+    added = stores.fill(keys, places)
+    return stores.folder or stores[MAIN].folder, added, len(set(keys.values())) - added

@@ -30,7 +30,8 @@ def run(args: argparse.Namespace) -> None:
 
     from isvqa_hf.vision.questions import MIN_CONFIDENCE, generate_questions
 
-    extractor = regions.load_extractor(args, "detector")
+    extractors = regions.load_extractors(args, "detector")
+    extractor = extractors.get("detector") or extractors["region"]
     confidence = MIN_CONFIDENCE if args.min_confidence is None else args.min_confidence
     generated = generate_questions(examples, extractor, args.region_store, confidence)
     write_table(args.output, generated)

@@ -9,7 +9,7 @@ from isvqa_hf.errors import IsvqaError
 
 if TYPE_CHECKING:
     from isvqa_hf.records import Example
-    from isvqa_hf.vision.extractors import RegionExtractor
+    from isvqa_hf.vision.extractors.named import Extractors
 
 EXTRACTOR_FLAGS = ("image_encoder", "detector", "grid_cells", "image_size")
 
@@ -57,15 +57,23 @@ def add_extractor(parser: argparse.ArgumentParser, default: str) -> None:
     )
     add("--detector", help="The detector's DETR checkpoint (default: facebook/detr-resnet-50).")
     add("--model", help="Use the extractor of this trained model (default: none).")
+    add(
+        "--precision",
+        choices=("auto", "fp32", "bf16", "int8"),
+        default="auto",
+        help="How the networks compute (default: bf16 where the hardware has it, else fp32).",
+    )
     options.add_region_store(parser)
     options.add_use_cpu(parser)
     options.add_plugin(parser)
 
 
-def load_extractor(args: argparse.Namespace, default: str) -> "RegionExtractor":
+def load_extractors(args: argparse.Namespace, default: str) -> "Extractors":
+    import torch
+
     from isvqa_hf.processing.processor import IsvqaProcessor
     from isvqa_hf.utils import hardware
-    from isvqa_hf.vision.choice import choose_extractor
+    from isvqa_hf.vision.choice import choose_extractors
 
     options.hide_library_progress()
     hardware.set_cpu_threads(None)
@@ -73,7 +81,8 @@ def load_extractor(args: argparse.Namespace, default: str) -> "RegionExtractor":
     if args.model and (args.extractor or any(flags.values())):
         raise IsvqaError("--model brings its own extractor. Leave out the flags that choose one.")
     if args.model:
-        extractor = IsvqaProcessor.from_pretrained(args.model).extractor
+        extractors = IsvqaProcessor.from_pretrained(args.model).extractors
     else:
-        extractor = choose_extractor(args.extractor, default, args.region_store, **flags)
-    return extractor if args.use_cpu else extractor.to(hardware.best_device())
+        extractors = choose_extractors(args.extractor, default, args.region_store, **flags)
+    device = torch.device("cpu") if args.use_cpu else hardware.best_device()
+    return extractors.to(device, hardware.choose_precision(args.precision, device))

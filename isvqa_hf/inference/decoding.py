@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
@@ -11,14 +10,16 @@ from torch.nn import functional
 
 from isvqa_hf.data.predictions import PlacedBox
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.inference.protocol import Answer
+from isvqa_hf.inference.protocol import Answer, Explanation
+from isvqa_hf.kinds import TEXT, Kind
+from isvqa_hf.limits import MAX_CHECKLIST_QUESTIONS
 from isvqa_hf.metrics.calibration import TEMPERATURES
 from isvqa_hf.modeling.backbones.base import BackboneOutput
 from isvqa_hf.modeling.config import WRITTEN_ANSWER
 from isvqa_hf.modeling.inputs import Visuals
-from isvqa_hf.modeling.model import Reading
+from isvqa_hf.modeling.model import ForwardResult
 from isvqa_hf.processing.processor import IsvqaProcessor
-from isvqa_hf.records import AttendedRegion
+from isvqa_hf.records import AttendedRegion, Example
 from isvqa_hf.text import answer_key, parse_count
 
 # Answers that the wording makes less likely than this are hardly moved. Dividing by their tiny
@@ -51,16 +52,11 @@ class PriorCorrection:
 _LIKELY = 0.5
 
 
-class Grounds(NamedTuple):
-    shares: list[float]  # By camera. Empty for a single photo, or if the model shows none.
-    photo: int | None  # The camera, from 0, where the answer is a photo's number.
-    objects: list[list[PlacedBox]]  # For a count across views: the boxes of each object.
-
-
-def grounds_of(
-    answers: list[str], output: BackboneOutput, visuals: Visuals, set_index: Tensor
-) -> list[Grounds]:
-    found = [Grounds([], None, []) for _ in answers]
+def explanations(
+    answers: list[list[Answer]], output: BackboneOutput, visuals: Visuals, set_index: Tensor
+) -> list[Explanation]:
+    """Each question's ranked answers, with the photos and objects that the best one rests on."""
+    found = list(map(Explanation, answers))
     views, mask = visuals.views[set_index], visuals.mask[set_index]
     is_set = ((views != views[:, :1]) & mask).any(1).tolist()
     if not any(is_set):
@@ -72,7 +68,7 @@ def grounds_of(
     counted = output.counted() if output.counted else None
     for row in (row for row, several in enumerate(is_set) if several):
         own = [] if shares is None else shares[row, : cameras[row]].tolist()
-        number, photo, objects = parse_count(answers[row]), None, []
+        number, photo, objects = parse_count(answers[row][0]["answer"]), None, []
         if number and output.pointing is not None and output.pointing[row]:
             photo = number - 1 if (views[row][mask[row]] == number - 1).any() else None
         if number and counted:
@@ -86,7 +82,8 @@ def grounds_of(
                 [PlacedBox(view=sides[n], box=[round(x, 4) for x in boxes[n]]) for n in group]
                 for group in one_object_each(same[kept][:, kept], sides)
             ]
-        found[row] = Grounds([round(share, 4) for share in own], photo, objects)
+        rounded = [round(share, 4) for share in own]
+        found[row] = Explanation(answers[row], photo_shares=rounded, photo=photo, objects=objects)
     return found
 
 
@@ -108,75 +105,116 @@ def one_object_each(same: Tensor, views: list[int]) -> list[list[int]]:
 _ATTENDED_REGIONS = 4
 
 
+Options = Sequence[Sequence[str]]  # For each question, all that it allows, or none.
+
+
+class KindKeeper:
+    """Keeps each question's answers to its options or its kind."""
+
+    def __init__(self, processor: IsvqaProcessor) -> None:
+        self.processor = processor
+        self._barred = lru_cache(MAX_CHECKLIST_QUESTIONS)(self._barred_answers)
+
+    def __call__(
+        self, result: ForwardResult, asked: Sequence[Example]
+    ) -> tuple[ForwardResult, Options]:
+        """Logits without the misfits, and the options of those lists that need text rated."""
+        options, logits = [example.options for example in asked], result.logits.clone()
+        for row, kind in enumerate(example.kind for example in asked):
+            if options[row] or kind is None or kind == TEXT:
+                continue
+            if result.output.rate and None in map(self.processor.answer_id, kind.answers):
+                options[row] = kind.answers
+            elif not (barred := self._barred(kind)).all():  # Or it will decline the question.
+                logits[row].masked_fill_(barred.to(logits.device), -torch.inf)
+        return result._replace(logits=logits), options
+
+    def _barred_answers(self, kind: Kind) -> Tensor:
+        answers, listed = self.processor.answers, set(map(self.processor.answer_id, kind.answers))
+        if kind.answers:
+            return torch.tensor([number not in listed for number in range(len(answers))])
+        return torch.tensor([kind.fit(answer) is None for answer in answers])
+
+
 def best_answers(
-    reading: Reading, processor: IsvqaProcessor, top_k: int, options: Sequence[Sequence[str]]
+    result: ForwardResult, processor: IsvqaProcessor, top_k: int, options: Options
 ) -> list[list[Answer]]:
     """For each question, up to `top_k` answers, which are among its options if it has some."""
-    free = _free_answers(reading, processor, top_k)
-    return [
-        _ranked_options(reading, row, processor, own)[:top_k] if own else answers
-        for row, (answers, own) in enumerate(zip(free, options, strict=True))
-    ]
+    free = [row for row, own in enumerate(options) if not own]
+    found = _free_answers(result, processor, top_k, free)
+    for row, logits in _option_logits(result, processor, options).items():
+        chances, order = (
+            (logits / processor.temperature).softmax(0).sort(descending=True, stable=True)
+        )
+        found[row] = [
+            Answer(answer=options[row][place], score=chance)
+            for place, chance in zip(order[:top_k].tolist(), chances.tolist(), strict=False)
+        ]
+    return [found[row] for row in range(len(options))]
 
 
 def best_confidences(
-    reading: Reading, processor: IsvqaProcessor, options: Sequence[Sequence[str]]
+    result: ForwardResult, processor: IsvqaProcessor, options: Options
 ) -> tuple[list[str], Tensor]:
     """Each question's best answer, and [questions, TEMPERATURES] of its probability."""
-    ranked = best_answers(reading, processor, 1, [()] * len(options))
-    probabilities = partial(processor.answer_probabilities, reading.logits)
+    probabilities = partial(processor.answer_probabilities, result.logits)
     table = torch.stack([probabilities(t).amax(1) for t in TEMPERATURES], 1)
-    # Below 1 for a written answer, whose later tokens have their own chances.
-    rest = table.new_tensor([best["score"] for best, *_ in ranked]) / probabilities().amax(1)
-    table *= rest.unsqueeze(1)
-    for row in (row for row, own in enumerate(options) if own):
-        ranked[row] = _ranked_options(reading, row, processor, options[row])
-        logits = table.new_tensor([a["score"] for a in ranked[row]]).log() * processor.temperature
-        table[row] = (logits.unsqueeze(1) / table.new_tensor(TEMPERATURES)).softmax(0)[0]
-    return [best["answer"] for best, *_ in ranked], table.cpu()
+    answers, highest = [""] * len(options), probabilities().amax(1)
+    free = [row for row, own in enumerate(options) if not own]
+    for row, [best, *_] in _free_answers(result, processor, 1, free).items():
+        # Below 1 for a written answer, whose later tokens have their own chances.
+        table[row] *= best["score"] / highest[row]
+        answers[row] = best["answer"]
+    for row, logits in _option_logits(result, processor, options).items():
+        table[row] = (logits.unsqueeze(1) / table.new_tensor(TEMPERATURES)).softmax(0).amax(0)
+        answers[row] = options[row][int(logits.argmax())]
+    return answers, table.cpu()
 
 
-def _ranked_options(
-    reading: Reading, row: int, processor: IsvqaProcessor, options: Sequence[str]
-) -> list[Answer]:
-    """A training answer has its own logit. Another option is rated as an answer to write."""
-    logits = reading.logits[row].float()
-    known = [processor.answer_id(option) for option in options]
-    scores = logits[[-1 if index is None else index for index in known]]
-    if new := [place for place, index in enumerate(known) if index is None]:
-        assert reading.output.rate is not None
-        tokens = processor.answer_tokens([options[place] for place in new])
-        scores[new] += reading.output.rate([row] * len(new), tokens)
-    chances, order = (scores / processor.temperature).softmax(0).sort(descending=True, stable=True)
-    return [
-        Answer(answer=options[place], score=chance)
-        for place, chance in zip(order.tolist(), chances.tolist(), strict=True)
-    ]
+def _option_logits(
+    result: ForwardResult, processor: IsvqaProcessor, options: Options
+) -> dict[int, Tensor]:
+    """By row. A training answer has its own logit. Another option is rated as one to write."""
+    known = {row: list(map(processor.answer_id, own)) for row, own in enumerate(options) if own}
+    found = {
+        row: result.logits[row, [-1 if index is None else index for index in own]].float()
+        for row, own in known.items()
+    }
+    new = [(row, n) for row, own in known.items() for n, index in enumerate(own) if index is None]
+    if new:
+        assert result.output.rate is not None
+        tokens = processor.answer_tokens([options[row][place] for row, place in new])
+        ratings = result.output.rate([row for row, _ in new], tokens).tolist()
+        for (row, place), rating in zip(new, ratings, strict=True):
+            found[row][place] += rating
+    return found
 
 
-def _free_answers(reading: Reading, processor: IsvqaProcessor, top_k: int) -> list[list[Answer]]:
-    """The model writes only those that rank so high."""
-    # A stable sort breaks ties as the trainer's argmax does.
-    ranked = processor.answer_probabilities(reading.logits).sort(descending=True, stable=True)
+def _free_answers(
+    result: ForwardResult, processor: IsvqaProcessor, top_k: int, rows: list[int]
+) -> dict[int, list[Answer]]:
+    """For these rows. The model writes only those answers that rank so high."""
+    # A stable sort breaks ties as argmax does.
+    ranked = processor.answer_probabilities(result.logits[rows]).sort(descending=True, stable=True)
     scores, ids = (tensor[:, :top_k].tolist() for tensor in ranked)
-    found = [
-        [
+    found = {
+        row: [
             Answer(answer=processor.answers[index], score=score)
             for index, score in zip(row_ids, row_scores, strict=True)
             if score > 0
         ]
-        for row_ids, row_scores in zip(ids, scores, strict=True)
-    ]
+        for row, row_ids, row_scores in zip(rows, ids, scores, strict=True)
+    }
     places = {
         row: place
-        for row, answers in enumerate(found)
+        for row, answers in found.items()
         for place, answer in enumerate(answers)
         if answer["answer"] == WRITTEN_ANSWER
     }
-    if not (places and reading.output.write):
+    if not (places and result.output.write):
         return found
     count = top_k if len(processor.answers) == 1 else 1
-    written = reading.output.write(list(places), count)
+    written = result.output.write(list(places), count)
     for (row, place), texts in zip(places.items(), written, strict=True):
         share = found[row][place]["score"]
         found[row][place : place + 1] = [
@@ -188,10 +226,10 @@ def _free_answers(reading: Reading, processor: IsvqaProcessor, top_k: int) -> li
 
 
 def attended_regions(
-    reading: Reading, visuals: Visuals, set_index: Tensor
+    result: ForwardResult, visuals: Visuals, set_index: Tensor
 ) -> list[list[AttendedRegion]] | None:
     """For each question its few most attended regions; None if the backbone attends to none."""
-    if reading.output.attention is None:
+    if result.output.attention is None:
         return None
     return [
         [
@@ -200,7 +238,7 @@ def attended_regions(
             if weights[place] > weights.max() / 5
         ]
         for weights, views, boxes in zip(
-            reading.output.attention(),
+            result.output.attention(),
             visuals.views[set_index],
             visuals.boxes[set_index],
             strict=True,

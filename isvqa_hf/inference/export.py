@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
+from isvqa_hf.vision.extractors.named import MAIN
 
 
 class _Logits(nn.Module):
@@ -26,8 +27,7 @@ def export_model(
     """A program from a dict like `example` to logits, for any numbers of questions and regions."""
     # Export takes an axis of one for a constant, so the example's sets and photos are doubled.
     inputs = {name: torch.cat([tensor, tensor]) for name, tensor in example.items()}
-    inputs |= {
-        name: torch.cat([t, t], 1) for name, t in inputs.items() if name.startswith("region_")
-    }
+    parts = tuple(f"{name}_" for name in (MAIN, *model.backbone.part_names))
+    inputs |= {name: torch.cat([t, t], 1) for name, t in inputs.items() if name.startswith(parts)}
     free = {name: dict.fromkeys(range(min(t.ndim, 2)), Dim.AUTO) for name, t in inputs.items()}
     return torch.export.export(_Logits(model).eval(), (inputs,), dynamic_shapes=(free,))

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Hashable
 
-import torch
 from cachetools import LRUCache
 from torch import nn
 
 from isvqa_hf.modeling.inputs import EncodedSets
+from isvqa_hf.utils.fingerprints import weights_state
 
 CACHE_BYTES = 2**30
 
@@ -17,7 +17,7 @@ class SetCache:
         self.sets: LRUCache[Hashable, EncodedSets] = LRUCache(most_bytes, getsizeof=_size)
 
     def get(self, key: Hashable, encode: Callable[[], EncodedSets]) -> EncodedSets:
-        key = key, self._weights_mark()
+        key = key, self.model.training, weights_state(self.model.parameters())
         if key in self.sets:
             return self.sets[key]
         encoded = encode()
@@ -25,11 +25,7 @@ class SetCache:
             self.sets[key] = encoded
         return encoded
 
-    def _weights_mark(self) -> int:
-        """Changes when the model is trained. Fused optimizers leave a tensor's version as it is."""
-        corners = torch.cat([weights.flatten()[-2:] for weights in self.model.parameters()])
-        return hash((self.model.training, *corners.tolist()))
-
 
 def _size(encoded: EncodedSets) -> int:
-    return sum(part.nbytes for part in (encoded.states, *encoded.visuals, *encoded.memory))
+    own = (encoded.states, *encoded.visuals.tensors(), *encoded.memory)
+    return sum(part.nbytes for part in own) + sum(map(_size, encoded.parts.values()))

@@ -3,7 +3,6 @@
 import logging
 
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.limits import MAX_QUESTION_CHARACTERS
 from isvqa_hf.modeling.config import WRITTEN_ANSWER
 from isvqa_hf.modeling.loading.warm_start import family_of
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
@@ -25,7 +24,7 @@ def load_untuned(
             "answer untuned. Give the --output_dir of a finished training run."
         )
     extractor = extractor or create_extractor(family.extractor.name, name)
-    chosen = {"lora_rank": 0, "region_feature_size": extractor.feature_size}
+    chosen = {"lora_rank": 0, "head_only": True, "region_feature_size": extractor.feature_size}
     settings = family.settings_for(chosen, [], extractor)
     with only_from(logging.WARNING):  # The tensors that are new are unused until training.
         model = IsvqaForQuestionAnswering.from_backbone(name, answers=[WRITTEN_ANSWER], **settings)
@@ -34,6 +33,6 @@ def load_untuned(
         tokenizer,
         extractor,
         model.config.answers,
-        max_question_tokens=min(model.config.max_position_embeddings, MAX_QUESTION_CHARACTERS),
+        max_question_tokens=model.config.max_position_embeddings,
         question_format=model.backbone.question_format(tokenizer),
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, field, fields
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from transformers import PreTrainedConfig
 
@@ -99,6 +99,10 @@ class IsvqaConfig(PreTrainedConfig):
 
     def __post_init__(self, **kwargs: Any) -> None:
         require_known_version(self.format_version, FORMAT_VERSION, "This model")
+        if self.format_version < 4 and kwargs.get("object_label_count"):
+            # A detector's 36 objects stood among each photo's tokens, in two columns of their own.
+            self.region_feature_size -= 2
+            kwargs["tokens_per_image"] = max(kwargs["tokens_per_image"] - 36, 1)
         self.format_version = FORMAT_VERSION  # What an older folder lacks has its default.
         for name in ("losses", "objectives"):
             if isinstance(value := getattr(self, name), str):
@@ -118,6 +122,17 @@ class IsvqaConfig(PreTrainedConfig):
         """A keyword of `from_pretrained` may turn a method on, and so bring in its settings."""
         changes = {name: kwargs.pop(name) for name in cls.setting_names() & kwargs.keys()}
         return super().from_dict(config_dict | changes, **kwargs)
+
+    def save_pretrained(
+        self, save_directory: Any, push_to_hub: bool = False, **kwargs: Any
+    ) -> None:
+        if push_to_hub:
+            self.push_to_hub()
+        super().save_pretrained(save_directory, **kwargs)
+
+    def push_to_hub(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """The stock method would make a public repository with every answer in it."""
+        raise IsvqaError("A config is published with its model. Call model.push_to_hub.")
 
     @staticmethod
     def setting_names() -> set[str]:

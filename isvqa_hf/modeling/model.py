@@ -22,7 +22,7 @@ from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.counting.regions import CountAwareFeatures
 from isvqa_hf.modeling.counting.settings import CountingSettings, has_counting_module
 from isvqa_hf.modeling.heads import answer_loss
-from isvqa_hf.modeling.inputs import EncodedSets, Questions, Visuals
+from isvqa_hf.modeling.inputs import PART_FIELDS, EncodedSets, Questions, Visuals
 from isvqa_hf.modeling.layers import OwnStart, ZeroEmbedding, ZeroLinear
 from isvqa_hf.modeling.loading.adapted_model import AdaptedModel, add_adapters
 from isvqa_hf.modeling.loading.warm_start import (
@@ -45,7 +45,7 @@ class IsvqaOutput(ModelOutput):
     loss_terms: dict[str, Tensor] | None = None  # In training: what `loss` is the sum of.
 
 
-class Reading(NamedTuple):
+class ForwardResult(NamedTuple):
     """One pass over some questions: the logits, and the way to what else the backbone can say."""
 
     logits: Tensor
@@ -163,9 +163,10 @@ class IsvqaForQuestionAnswering(AdaptedModel):
         region_views: Tensor | None = None,
         view_counts: Tensor | None = None,
         set_index: Tensor | None = None,
+        readings: Tensor | None = None,
         labels: Tensor | None = None,
         return_dict: bool | None = None,
-        **loss_inputs: Tensor,
+        **inputs: Tensor,
     ) -> Any:
         """
         Args:
@@ -176,16 +177,17 @@ class IsvqaForQuestionAnswering(AdaptedModel):
             region_views: [sets, regions], the number of each region's image, from 0.
             view_counts: [sets], camera slots. Needed only where a set lacks its last camera.
             set_index: [questions], the set that each asks about. Optional when one to one.
+            readings: [questions, photos, numbers], a frozen backbone's output, from the collator.
             labels: [questions, answers], soft scores.
             return_dict: False gives a tuple in place of the `IsvqaOutput`.
-            **loss_inputs: The `batch_fields`, which only training reads.
+            **inputs: The same four tensors of any further extractor, such as `detector_features`,
+                and the `batch_fields`, which only training reads.
         """
-        if unknown := loss_inputs.keys() - set(self.batch_fields):
-            raise IsvqaError(f"The model has no use for {min(unknown)}. Leave that input out.")
+        loss_inputs = {name: inputs.pop(name) for name in self.batch_fields if name in inputs}
         encoded = self.encode_sets(
-            region_features, region_boxes, region_mask, region_views, view_counts
+            region_features, region_boxes, region_mask, region_views, view_counts, **inputs
         )
-        questions = _questions(input_ids, attention_mask, encoded, set_index)
+        questions = _questions(input_ids, attention_mask, encoded, set_index, readings)
         output = self._output(encoded, set_index, questions, labels, loss_inputs)
         as_dict = self.config.return_dict if return_dict is None else return_dict
         return output if as_dict else output.to_tuple()
@@ -199,7 +201,7 @@ class IsvqaForQuestionAnswering(AdaptedModel):
         loss_inputs: dict[str, Tensor],
     ) -> IsvqaOutput:
         output = self._read(encoded, set_index, questions)
-        logits = self.head(output.joint)
+        logits = self._logits(output)
         if labels is None:
             return IsvqaOutput(logits=logits)
         if not self.training:
@@ -211,7 +213,7 @@ class IsvqaForQuestionAnswering(AdaptedModel):
         one_to_one = torch.arange(len(labels), device=labels.device)
         context = LossContext(
             visuals=encoded.visuals,
-            questions=questions,
+            questions=questions._replace(readings=None),
             set_index=one_to_one if set_index is None else set_index,
             labels=labels,
             inputs=loss_inputs,
@@ -231,24 +233,39 @@ class IsvqaForQuestionAnswering(AdaptedModel):
         region_mask: Tensor | None = None,
         region_views: Tensor | None = None,
         view_counts: Tensor | None = None,
+        **parts: Tensor,
     ) -> EncodedSets:
         """The first half of `forward`: all the work that needs no question."""
-        is_foreign = region_features.shape[-1] != self.config.region_feature_size
-        if is_foreign and self.backbone.reads_images:
+        width = region_features.shape[-1]  # Zero where `readings` stand for them.
+        if width not in (0, self.config.region_feature_size) and self.backbone.reads_images:
             raise IsvqaError(
-                f"region_features are {region_features.shape[-1]} wide and the model takes "
+                f"region_features are {width} wide and the model takes "
                 f"{self.config.region_feature_size}. Use the extractor it was trained with."
             )
-        everywhere = torch.ones_like(region_boxes[..., 0], dtype=torch.bool)
-        mask = everywhere if region_mask is None else region_mask.bool()
-        views = mask.long() * (0 if region_views is None else region_views)
+        visuals = self._visuals(region_features, region_boxes, region_mask, region_views)
+        if view_counts is not None:
+            visuals = visuals._replace(view_counts=view_counts)
+        others = {}
+        for name in self.backbone.part_names:
+            features, boxes, *rest = (parts.pop(f"{name}_{field}", None) for field in PART_FIELDS)
+            if features is None or boxes is None:
+                raise IsvqaError(f"The model needs {name}_features and boxes. Use its processor.")
+            own = self._visuals(features, boxes, *rest)
+            others[name] = own._replace(view_counts=visuals.view_counts)
+        if parts:
+            raise IsvqaError(f"The model has no use for {min(parts)}. Leave that input out.")
+        return self._encode(visuals._replace(parts=others))
+
+    def _visuals(
+        self, features: Tensor, boxes: Tensor, mask: Tensor | None, views: Tensor | None
+    ) -> Visuals:
+        mask = torch.ones_like(boxes[..., 0], dtype=torch.bool) if mask is None else mask.bool()
+        views = mask.long() * (0 if views is None else views)
         # Attention ignores padding by weighting it zero, which a NaN would survive.
         features, boxes = (
-            values.to(self.dtype).where(mask.unsqueeze(-1), 0.0)
-            for values in (region_features, region_boxes)
+            values.to(self.dtype).where(mask.unsqueeze(-1), 0.0) for values in (features, boxes)
         )
-        counts = views.amax(1) + 1 if view_counts is None else view_counts
-        return self._encode(Visuals(features, boxes, mask, views, counts))
+        return Visuals(features, boxes, mask, views, views.amax(1) + 1)
 
     def read(
         self,
@@ -256,11 +273,16 @@ class IsvqaForQuestionAnswering(AdaptedModel):
         input_ids: Tensor,
         attention_mask: Tensor | None = None,
         set_index: Tensor | None = None,
-    ) -> Reading:
+        readings: Tensor | None = None,
+    ) -> ForwardResult:
         """The second half of `forward`, for questions about sets that are already encoded."""
-        questions = _questions(input_ids, attention_mask, encoded, set_index)
+        questions = _questions(input_ids, attention_mask, encoded, set_index, readings)
         output = self._read(encoded, set_index, questions)
-        return Reading(self.head(output.joint), output)
+        return ForwardResult(self._logits(output), output)
+
+    def _logits(self, output: BackboneOutput) -> Tensor:
+        logits = self.head(output.joint)
+        return logits if output.added_logits is None else logits + output.added_logits
 
     def answer(self, encoded: EncodedSets, *questions: Any, **named: Any) -> Tensor:
         """The logits of `read`."""
@@ -320,14 +342,19 @@ class IsvqaForQuestionAnswering(AdaptedModel):
 
 
 def _questions(
-    input_ids: Tensor, mask: Tensor | None, encoded: EncodedSets, set_index: Tensor | None
+    input_ids: Tensor,
+    mask: Tensor | None,
+    encoded: EncodedSets,
+    set_index: Tensor | None,
+    readings: Tensor | None,
 ) -> Questions:
     if set_index is None and input_ids.shape[0] != encoded.states.shape[0]:
         raise IsvqaError(
             f"Got {len(input_ids)} questions and {len(encoded.states)} image sets. "
             "Pass set_index to say which set each question asks about."
         )
-    return Questions(input_ids, (torch.ones_like(input_ids) if mask is None else mask).bool())
+    mask = torch.ones_like(input_ids) if mask is None else mask
+    return Questions(input_ids, mask.bool(), readings)
 
 
 for auto_class in (AutoModel, AutoModelForVisualQuestionAnswering):

@@ -137,7 +137,7 @@ class Objectives(nn.Module):
 
     def _mask_words(self, questions: Questions) -> tuple[Questions, Tensor]:
         """As BERT does: of the chosen words, 80% are masked, 10% replaced and 10% left."""
-        ids, mask = questions
+        ids, mask = questions.input_ids, questions.mask
         mask_id = self.settings.mask_token_id or 0
         is_inner = functional.pad(mask[:, 2:], (1, 1)) & (ids != mask_id)
         hidden, fate = _draw(is_inner), torch.rand_like(ids, dtype=torch.float)

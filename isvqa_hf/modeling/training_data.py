@@ -24,7 +24,9 @@ class TrainingData:
     config: IsvqaConfig
     tokenizer: PreTrainedTokenizerBase
     object_names: list[str]  # The labels that the extractor can give a region.
-    regions: Callable[[SetKeys], RegionSet]  # With their detections.
+    regions: Callable[
+        ..., RegionSet
+    ]  # Of a set's keys, with detections. `name=` picks an extractor.
     batch: Callable[[Sequence[int]], dict[str, Tensor]]  # The model's inputs for these rows.
 
     @cached_property

@@ -3,66 +3,89 @@
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Sampler
 
+from isvqa_hf.modeling.inputs import PART_FIELDS, Questions, Visuals
+from isvqa_hf.processing.readings import Pair, ReadingStore
 from isvqa_hf.records import RegionSet
+from isvqa_hf.vision.extractors.named import MAIN
+from isvqa_hf.vision.features import FeatureStores
 from isvqa_hf.vision.regions import within_budget
-from isvqa_hf.vision.store import RegionStore
+
+Columns = Any  # A prepared dataset, or a dict of its columns.
+_EMPTY = RegionSet.of_photo(np.zeros((1, 0), np.float16), np.array([[0, 0, 1, 1]]))
 
 
 def pad_questions(input_ids: Sequence[Sequence[int]], pad_id: int) -> dict[str, Tensor]:
-    rows = [torch.tensor(ids) for ids in input_ids]
-    return {
-        "input_ids": pad_sequence(rows, batch_first=True, padding_value=pad_id),
-        "attention_mask": _pad(torch.ones_like(row) for row in rows),
-    }
+    questions = Questions.of(input_ids, pad_id)
+    return {"input_ids": questions.input_ids, "attention_mask": questions.mask.long()}
 
 
-def pad_sets(sets: Sequence[RegionSet]) -> dict[str, Tensor]:
-    return {
-        "region_features": _pad(torch.from_numpy(regions.features) for regions in sets),
-        "region_boxes": _pad(torch.from_numpy(regions.boxes) for regions in sets),
-        "region_mask": _pad(torch.ones(len(regions.views), dtype=torch.bool) for regions in sets),
-        "region_views": _pad(torch.from_numpy(regions.views) for regions in sets),
-        "view_counts": torch.tensor([regions.view_count for regions in sets]),
-    }
-
-
-def _pad(rows: Iterable[Tensor]) -> Tensor:
-    return pad_sequence(list(rows), batch_first=True)
+def pad_sets(sets: Sequence[RegionSet], name: str = MAIN) -> dict[str, Tensor]:
+    """One extractor's part of a batch."""
+    visuals = Visuals.of(sets)
+    part = {f"{name}_{field}": getattr(visuals, field) for field in PART_FIELDS}
+    return part | {"view_counts": visuals.view_counts}
 
 
 @dataclass
 class SetCollator:
-    """Rows of `IsvqaProcessor.prepare` to the model's inputs."""
+    """Rows of `IsvqaProcessor.prepare` to the model's inputs.
 
-    store: RegionStore
+    Args:
+        readings: Those of a frozen backbone, which each batch then brings.
+        unread: The name of an extractor whose features they make needless.
+        zero_features: Whether every region keeps only its box.
+    """
+
+    stores: FeatureStores
     pad_id: int
     answer_count: int
     region_budget: int | None = None
-    best_first: bool = False
+    readings: ReadingStore | None = None
+    unread: str | None = None
+    zero_features: bool = False
     map_sets: Callable[..., Iterable[RegionSet]] = map  # Or a thread pool's.
-    stand_ins: Mapping[str, RegionSet] | None = None  # By key, to be read in place of the store.
 
-    def read_set(self, keys: Sequence[str | None], detections: bool = False) -> RegionSet:
-        if self.stand_ins is not None:
-            return RegionSet.stitch([self.stand_ins[key] if key else None for key in keys])
-        regions = self.store.read_set(keys, detections)
-        return within_budget(regions, self.region_budget, self.best_first)
+    def read_set(
+        self, keys: Sequence[str | None], detections: bool = False, name: str = MAIN
+    ) -> RegionSet:
+        if name == self.unread and not detections:
+            return RegionSet.stitch([_EMPTY if key else None for key in keys])
+        regions = self.stores.read_set(keys, detections, name)
+        if name == MAIN:
+            best_first = self.stores.extractors.described[MAIN].best_first
+            regions = within_budget(regions, self.region_budget, best_first)
+        if self.zero_features:
+            return replace(regions, features=np.zeros_like(regions.features))
+        return regions
+
+    def read_ahead(self, *tables: Columns | None) -> None:
+        """Compute the readings of these prepared tables now, which is quicker than by batch."""
+        columns = [(own["photo_keys"][:], own["input_ids"][:]) for own in tables if own]
+        if self.readings:
+            asked = (pairs for own in columns for pairs in map(_pairs, *own))
+            self.readings.provide(pair for pairs in asked for pair in pairs)
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
         numbers: dict[tuple[str | None, ...], int] = {}
         set_index = [numbers.setdefault(tuple(row["photo_keys"]), len(numbers)) for row in rows]
-        sets = list(self.map_sets(self.read_set, numbers))
         # Questions go first: the Trainer counts a batch's samples in its first tensor.
-        batch = pad_questions([row["input_ids"] for row in rows], self.pad_id) | pad_sets(sets)
+        batch = pad_questions([row["input_ids"] for row in rows], self.pad_id)
+        for name in self.stores.extractors:
+            sets = self.map_sets(partial(self.read_set, name=name), numbers)
+            batch |= pad_sets(list(sets), name)
         batch["set_index"] = torch.tensor(set_index)
+        if self.readings:
+            asked = [_pairs(row["photo_keys"], row["input_ids"]) for row in rows]
+            batch["readings"] = self.readings(asked)
         if "answer_ids" in rows[0]:
             batch["labels"] = torch.zeros(len(rows), self.answer_count)
             for labels, row in zip(batch["labels"], rows, strict=True):
@@ -70,10 +93,12 @@ class SetCollator:
         return batch
 
 
+def _pairs(keys: Sequence[str | None], input_ids: Sequence[int]) -> list[Pair]:
+    return [(key, tuple(input_ids)) for key in keys if key]
+
+
 _BATCHES_SORTED_TOGETHER = 4
 _PHOTOS_PER_QUESTION = 2
-
-Columns = Any  # A prepared dataset, or a dict of its columns.
 
 
 def rows_by_set(prepared: Columns) -> dict[tuple[str | None, ...], list[int]]:

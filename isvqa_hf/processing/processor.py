@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import torch
 from datasets import Dataset, List, Value
@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import BatchFeature, PreTrainedTokenizerBase
 
 from isvqa_hf.data.checks import photo_places
-from isvqa_hf.data.dataset import Data, examples_of, holding, to_dataset
+from isvqa_hf.data.dataset import Data, examples_of, to_dataset
 from isvqa_hf.data.photos import Photo
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.metrics import AnswerPriors
@@ -22,14 +22,15 @@ from isvqa_hf.metrics.calibration import Calibration
 from isvqa_hf.metrics.wording import FamiliarWording
 from isvqa_hf.modeling.inputs import QuestionFormat
 from isvqa_hf.processing.batching import SetCollator, pad_questions, pad_sets
+from isvqa_hf.processing.readings import ReadingStore
 from isvqa_hf.records import Example, RegionSet, check_question
 from isvqa_hf.text import answer_key, is_real_answer
 from isvqa_hf.utils import model_folder as layout
-from isvqa_hf.utils.checksums import add_checksums
 from isvqa_hf.utils.files import PathLike, read_json, write_json
-from isvqa_hf.utils.plugins import plugin_of
 from isvqa_hf.utils.pretrained import load_tokenizer
-from isvqa_hf.vision.extractors import EXTRACTORS, RegionExtractor, load_extractor
+from isvqa_hf.vision.extractors import ObjectExtractor, RegionExtractor
+from isvqa_hf.vision.extractors.named import DETECTOR, MAIN, Extractors
+from isvqa_hf.vision.features import FeatureStores
 from isvqa_hf.vision.regions import within_budget
 from isvqa_hf.vision.store import RegionStore
 
@@ -43,11 +44,15 @@ _COLUMN_TYPES = {
     "answer_scores": "float32",
 }
 
+Stores: TypeAlias = FeatureStores | RegionStore | PathLike | None
+"""Open stores, the folder of the user's own, or None for those in the Hugging Face cache."""
+
 
 class IsvqaProcessor:
-    """The tokenizer, the region extractor, the answer vocabulary and the training priors.
+    """The tokenizer, the region extractors, the answer vocabulary and the training priors.
 
     Args:
+        extractor: One, or several by name. The main one is named "region".
         max_question_tokens: Longer questions are cut, and counted in the log.
         question_format: The tokens around each question; BERT's by default.
         region_budget: The most regions that a set keeps.
@@ -60,7 +65,7 @@ class IsvqaProcessor:
     def __init__(
         self,
         tokenizer: PreTrainedTokenizerBase,
-        extractor: RegionExtractor,
+        extractor: RegionExtractor | Mapping[str, RegionExtractor],
         answers: Sequence[str],
         priors: AnswerPriors | None = None,
         max_question_tokens: int = MAX_QUESTION_TOKENS,
@@ -70,7 +75,7 @@ class IsvqaProcessor:
         rare_token_ids: Sequence[int] = (),
     ) -> None:
         self.tokenizer = tokenizer
-        self.extractor = extractor
+        self.extractors = Extractors.of(extractor)
         self.answers = list(answers)
         self.priors = priors
         self.calibration: Calibration | None = None
@@ -83,17 +88,41 @@ class IsvqaProcessor:
         self._answer_ids = {answer_key(answer): n for n, answer in enumerate(self.answers)}
         self.soft_labels = AnswerTargets(self.answers)
 
+    @property
+    def extractor(self) -> RegionExtractor:
+        """The main one of `extractors`."""
+        return self.extractors[MAIN]
+
+    @extractor.setter
+    def extractor(self, extractor: RegionExtractor) -> None:
+        self.extractors[MAIN] = extractor
+
     def __call__(
         self,
-        images: Photo | Sequence[Photo | None],
+        images: Photo | Sequence[Photo | None] | Sequence[Sequence[Photo | None]],
         text: str | Sequence[str],
         return_tensors: str = "pt",
+        padding: bool | str = True,
+        truncation: bool = True,
     ) -> BatchFeature:
-        """The model's inputs for one or more questions about one image set."""
-        questions = self.encode_questions([text] if isinstance(text, str) else text)
-        set_index = torch.zeros(len(questions["input_ids"]), dtype=torch.long)
-        inputs = questions | self.encode_images(images) | {"set_index": set_index}
-        return BatchFeature(inputs, tensor_type=return_tensors)
+        """The model's inputs for questions about one image set, or about a list of sets each.
+
+        Questions are always padded to the longest, and cut at `max_question_tokens`.
+        """
+        if padding not in (True, False, "longest"):
+            raise IsvqaError(f"padding is {padding!r}. Give True, which pads to the longest.")
+        batch = self.encode_questions([text] if isinstance(text, str) else text)
+        count = len(batch["input_ids"])
+        is_nested = isinstance(images, list | tuple) and any(
+            isinstance(own, list | tuple) for own in images
+        )
+        sets: Any = images if is_nested else [images]
+        if len(sets) not in (1, count):
+            raise IsvqaError(
+                f"Got {count} questions and {len(sets)} image sets. Give one set, or one for each."
+            )
+        batch |= self.encode_images(*sets) | {"set_index": torch.arange(count) % len(sets)}
+        return BatchFeature(batch, tensor_type=return_tensors)
 
     def encode_questions(self, questions: Sequence[str]) -> dict[str, Tensor]:
         if not questions:
@@ -102,9 +131,14 @@ class IsvqaProcessor:
             check_question(question, f"Question {number}")
         return pad_questions(self.tokenize(questions), self.pad_token_id)
 
-    def encode_images(self, images: Photo | Sequence[Photo | None]) -> dict[str, Tensor]:
-        """One set's photos, in camera order. None stands for a missing camera."""
-        return pad_sets([self.within_budget(self.extractor.regions_of(images))])
+    def encode_images(self, *sets: Photo | Sequence[Photo | None]) -> dict[str, Tensor]:
+        """Each set's photos, in camera order. None stands for a missing camera."""
+        found, batch = [self.extractors.regions_of(photos) for photos in sets], {}
+        for regions in found:
+            regions[MAIN] = self.within_budget(regions[MAIN])
+        for name in self.extractors:
+            batch |= pad_sets([regions[name] for regions in found], name)
+        return batch
 
     @property
     def pad_token_id(self) -> int:
@@ -179,28 +213,26 @@ class IsvqaProcessor:
         barred = self._never_predicted.to(logits.device)
         return (logits.float() / temperature).masked_fill(barred, -torch.inf).softmax(-1)
 
-    def encode(self, examples: Sequence[Example], store: RegionStore) -> dict[str, list[Any]]:
+    def stores(self, store: Stores = None) -> FeatureStores:
+        """One store for each extractor."""
+        if isinstance(store, FeatureStores):
+            return store if store.serve(self.extractors) else self.stores(store.folder)
+        if isinstance(store, RegionStore):
+            store = None if store.is_default else store.folder
+        return FeatureStores(self.extractors, store)
+
+    def encode(self, examples: Sequence[Example], store: Stores = None) -> dict[str, list[Any]]:
         """The columns `input_ids` and `photo_keys`. Photos that `store` lacks are extracted."""
-        keys = store.provide(self.extractor, photo_places(examples))
+        keys = self.stores(store).provide(photo_places(examples))
         return {
             "input_ids": self.tokenize([example.question for example in examples]),
             "photo_keys": [[path and keys[path] for path in e.images] for e in examples],
         }
 
-    def prepare(
-        self,
-        data: Data,
-        store: RegionStore,
-        rule: str = "auto",
-        labels: Sequence[Mapping[int, float]] | None = None,
-    ) -> Dataset:
-        """A dataset for `IsvqaTrainer`: the columns of `encode`, and the soft labels.
-
-        Args:
-            labels: Each question's targets by answer id, in place of the answers' credits.
-        """
+    def prepare(self, data: Data, store: Stores = None, rule: str = "auto") -> Dataset:
+        """The rows that `collator` reads: the columns of `encode`, and the soft labels."""
         examples = examples_of(data)
-        labels = labels or [self.soft_labels(example, rule) for example in examples]
+        labels = [self.soft_labels(example, rule) for example in examples]
         columns = self.encode(examples, store) | {
             "answer_ids": [list(row) for row in labels],
             "answer_scores": [list(row.values()) for row in labels],
@@ -208,21 +240,33 @@ class IsvqaProcessor:
         dataset = data if isinstance(data, Dataset) else to_dataset(examples)
         for name, values in columns.items():
             dataset = dataset.add_column(name, values, feature=List(Value(_COLUMN_TYPES[name])))
-        return holding(dataset, examples)
+        return dataset
 
-    def collator(self, store: RegionStore) -> SetCollator:
-        return SetCollator(
-            store,
-            self.pad_token_id,
-            len(self.answers),
-            self.region_budget,
-            self.extractor.best_first,
+    def collator(
+        self,
+        store: Stores = None,
+        model: Any = None,
+        precision: str = "fp32",
+        *,
+        for_training: bool = True,
+        zero_features: bool = False,
+    ) -> SetCollator:
+        """Given a `model` with a frozen backbone, batches bring its readings in place of photos."""
+        stores, budget = self.stores(store), self.region_budget
+        collator = SetCollator(
+            stores, self.pad_token_id, len(self.answers), budget, zero_features=zero_features
         )
+        reader = None if model is None else model.backbone.frozen_reader()
+        # Count-aware features and a budget make a photo's regions depend on the rest of its set.
+        if reader and not (reader.part == MAIN and (budget or model.config.count_aware)):
+            collator.readings = ReadingStore(reader, stores[reader.part], precision, zero_features)
+            if not (for_training and model.losses and reader.part == MAIN):  # They read it again.
+                collator.unread = reader.part
+        return collator
 
     def save_pretrained(self, save_directory: PathLike) -> None:
         folder = Path(save_directory)
         self.tokenizer.save_pretrained(folder)
-        self.extractor.save_weights(folder / layout.EXTRACTOR_FOLDER)
         if self.priors is not None:
             self.priors.save(folder, self.answers)
         self.save_calibration(folder)
@@ -230,15 +274,13 @@ class IsvqaProcessor:
             "max_question_tokens": self.max_question_tokens,
             "question_format": asdict(self.question_format),
             "region_budget": self.region_budget,
-            "extractor": self.extractor.name,
-            "extractor_plugin": plugin_of(type(self.extractor)),
-            "extractor_settings": self.extractor.settings,
+            "extractor": self.extractors.described[MAIN].name,
+            "extractors": self.extractors.save(folder / layout.EXTRACTOR_FOLDER),
             "answers": self.answers,
             "familiar": self.familiar and asdict(self.familiar),
             "rare_token_ids": self.rare_token_ids,
         }
         write_json(folder / layout.PROCESSOR_FILE, settings)
-        add_checksums(layout.weight_files(folder))
 
     def save_calibration(self, folder: Path) -> None:
         Calibration.save(self.calibration, folder)
@@ -251,17 +293,25 @@ class IsvqaProcessor:
         settings["question_format"] = _take_question_format(settings, tokenizer)
         if familiar := settings.get("familiar"):
             settings["familiar"] = FamiliarWording(**familiar)
-        if plugin := settings.pop("extractor_plugin", None):
-            EXTRACTORS.require(settings["extractor"], plugin)
-        extractor = load_extractor(
-            settings.pop("extractor"),
-            folder / layout.EXTRACTOR_FOLDER,
-            settings.pop("extractor_settings"),
-        )
+        extractors = Extractors.load(folder / layout.EXTRACTOR_FOLDER, _take_extractors(settings))
         priors = AnswerPriors.load(folder)
-        processor = cls(tokenizer, extractor, priors=priors, **settings)
+        processor = cls(tokenizer, extractors, priors=priors, **settings)
         processor.calibration = Calibration.load(folder)
         return processor
+
+
+def _take_extractors(settings: dict[str, Any]) -> dict[str, Any]:
+    name = settings.pop("extractor")
+    if "extractors" in settings:
+        return dict(settings.pop("extractors"))
+    # Up to format version 3 there is one, and BLIP's may hold a detector.
+    own = settings.pop("extractor_settings")
+    entries = {
+        MAIN: {"name": name, "plugin": settings.pop("extractor_plugin", None), "settings": own}
+    }
+    if detector := own.pop("labelled_by", None):
+        entries[DETECTOR] = {"name": ObjectExtractor.name, "settings": detector}
+    return entries
 
 
 def _take_question_format(

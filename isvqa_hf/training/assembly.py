@@ -43,10 +43,9 @@ from isvqa_hf.vision.choice import choose_extractor, with_detector
 from isvqa_hf.vision.extractors import (
     EXTRACTORS,
     BlankExtractor,
-    RegionExtractor,
-    create_extractor,
     detector,
 )
+from isvqa_hf.vision.extractors.named import MAIN, Extractors
 from isvqa_hf.vision.imports.boxes import SOURCE_PREFIX
 from isvqa_hf.vision.manifest import stored_identity
 from isvqa_hf.vision.naming import COLOR_NAMES
@@ -154,6 +153,7 @@ class Assembly(ModelSource):
     def _refuse_foreign_flags(self) -> None:
         own = self.backbone.extractor
         taken = {*own.flags} - {"image_encoder"} if own else {*_EXTRACTOR_FLAGS}
+        taken |= {"detector"} if own and own.takes_detector_beside else set()
         foreign = [name for name in _EXTRACTOR_FLAGS if name not in taken]
         foreign += [] if self.backbone.takes_any_regions else ["region_budget"]
         if given := [name for name in foreign if getattr(self.args, name)]:
@@ -176,13 +176,15 @@ class Assembly(ModelSource):
         earlier = IsvqaProcessor.from_pretrained(str(self.weights)) if self.earlier else None
         priors = AnswerPriors.from_examples(examples)
         answers = self._answers(priors, earlier)
-        extractor = self._extractor(earlier)
-        has_parts = bool(extractor.object_names) or any(e.image_count > 1 for e in examples)
+        extractors = self._extractors(earlier)
+        extractor = extractors[MAIN]
+        has_parts = bool(extractors.object_names) or any(e.image_count > 1 for e in examples)
         if has_parts and self.backbone.adds_counts and not self.data.answer_vocabulary:
             answers = with_all_numbers(answers)
         answers += [WRITTEN_ANSWER] * self.backbone.writes_when_tuned
         settings: dict[str, Any] = {"region_feature_size": extractor.feature_size}
         settings |= self.backbone.settings_for(self.settings, examples, extractor)
+        settings |= self.backbone.part_settings(extractors)
         if "masked_regions" in self.plan.objectives and extractor.object_names:
             settings |= {"object_names": extractor.object_names, "color_names": list(COLOR_NAMES)}
 
@@ -198,7 +200,7 @@ class Assembly(ModelSource):
         )
         return model, IsvqaProcessor(
             tokenizer,
-            extractor,
+            extractors,
             answers,
             priors.after(earlier.priors if earlier else None),
             max_question_tokens=min(limit, model.config.max_position_embeddings),
@@ -272,21 +274,21 @@ class Assembly(ModelSource):
         config.set_answers(answers)
         return model_class(config), tokenizer
 
-    def _extractor(self, earlier: IsvqaProcessor | None) -> RegionExtractor:
+    def _extractors(self, earlier: IsvqaProcessor | None) -> Extractors:
         args, counts = self.args, has_counting_module(self.plan)
         if not self.backbone.reads_images:
-            return BlankExtractor()
+            return Extractors(BlankExtractor())
         if args.extractor and not EXTRACTORS[args.extractor].reads_photos:
             raise IsvqaError(f"{self.backbone.name} needs regions. Choose another --extractor.")
         if earlier and not any(getattr(args, name) for name in _EXTRACTOR_FLAGS):
-            extractor = earlier.extractor
+            extractors = earlier.extractors
         elif self.backbone.extractor:
-            extractor = create_extractor(
-                self.backbone.extractor.name,
+            own = self.backbone.create_extractors(
                 self.weights,
                 args.detector or (detector.DEFAULT_DETECTOR if self._label_users else None),
                 image_size=args.image_size,
             )
+            extractors = Extractors(own)
         else:
             needs_objects = self._label_users or self.is_pretraining or counts
             extractor = choose_extractor(
@@ -298,12 +300,14 @@ class Assembly(ModelSource):
                 args.grid_cells,
                 args.image_size,
             )
-        if earlier and extractor.identity != earlier.extractor.identity:
+            extractors = Extractors(extractor)
+        extractor = extractors[MAIN]
+        if earlier and extractors.identities != earlier.extractors.identities:
             raise IsvqaError(
                 f"{args.model_name_or_path} was trained on another extractor's features. "
                 "Leave out the flags that choose one, to use its own."
             )
-        if self._label_users and not extractor.object_names:
+        if self._label_users and not extractors.object_names:
             raise IsvqaError(
                 f"{self._label_users[0]} needs labelled regions, and the {extractor.name} "
                 "extractor has none. Train with --extractor detector, or leave it out of --losses."
@@ -313,4 +317,4 @@ class Assembly(ModelSource):
                 "Counting needs boxes, and the imported features have none. "
                 "Import them with their _info.npy files, or train without counting."
             )
-        return extractor
+        return extractors

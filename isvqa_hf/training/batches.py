@@ -37,7 +37,7 @@ def training_data(
         answer_ids=prepared["answer_ids"][:],
         config=model.config,
         tokenizer=processor.tokenizer,
-        object_names=processor.extractor.object_names,
+        object_names=processor.extractors.object_names,
         regions=partial(collator.read_set, detections=True),
         batch=batch,
     )

@@ -5,7 +5,6 @@ weights are hard links to the previous checkpoint's, so each folder is still who
 frozen backbone's finished folder is written in the same way.
 """
 
-import copy
 import os
 import shutil
 import time
@@ -15,12 +14,16 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator
-from safetensors.torch import save_file
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.utils import model_folder as layout
-from isvqa_hf.utils.checksums import WEIGHTS_SUFFIX, add_checksums, checksum, is_intact
+from isvqa_hf.utils.checksums import (
+    add_checksums,
+    checksum,
+    is_intact,
+    save_weights,
+)
 from isvqa_hf.utils.files import PathLike, flush, read_json, write_json
 from isvqa_hf.utils.model_folder import FORMAT_VERSION, require_known_version
 
@@ -215,9 +218,6 @@ def save_model(
     # An earlier save may have had the other layout.
     for stale in [layout.WEIGHTS_FILE] if split and frozen else layout.SHARDED_WEIGHTS:
         (folder / stale).unlink(missing_ok=True)
-    source = previous and previous / layout.EXTRACTOR_FOLDER
-    if source and _can_share(list(source.rglob(f"*{WEIGHTS_SUFFIX}"))):
-        processor = _sharing_extractor(processor, source)
     processor.save_pretrained(folder)
     add_checksums(layout.weight_files(folder))
 
@@ -234,8 +234,9 @@ def _save_shards(model: Any, frozen: set[str], folder: Path, previous: Path | No
     else:
         shards.append(layout.FROZEN_FILE)
     for shard in shards:
-        own = {name: t.contiguous() for name, t in tensors.items() if shard_of[name] == shard}
-        save_file(own, folder / shard, metadata={"format": "pt"})
+        save_weights(
+            {name: t for name, t in tensors.items() if shard_of[name] == shard}, folder / shard
+        )
     write_json(folder / layout.INDEX_FILE, index)
 
 
@@ -248,20 +249,7 @@ def _can_share(paths: list[Path]) -> bool:
     return bool(paths) and all(path.is_file() and is_intact(path) for path in paths)
 
 
-def _sharing_extractor(processor: Any, source: Path) -> Any:
-    """A stand-in for the processor, whose extractor takes its files from `source`."""
-    stand_in = copy.copy(processor)
-    stand_in.extractor = copy.copy(processor.extractor)
-    stand_in.extractor.save_weights = lambda folder: shutil.copytree(
-        source, folder, copy_function=_share, dirs_exist_ok=True
-    )
-    return stand_in
-
-
 def _share(source: PathLike, target: PathLike) -> None:
-    if Path(source).suffix != WEIGHTS_SUFFIX:  # Small files are sometimes edited in place.
-        shutil.copyfile(source, target)
-        return
     Path(target).unlink(missing_ok=True)
     try:
         os.link(source, target)

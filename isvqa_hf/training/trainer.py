@@ -16,7 +16,6 @@ from transformers import Trainer
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.inference.frozen_states import frozen_states
 from isvqa_hf.inference.predictor import IsvqaPredictor
 from isvqa_hf.modeling.combinations import losses_of, require_text_scoring
 from isvqa_hf.modeling.loading.adapted_model import read_tensors, under_current_names
@@ -35,7 +34,6 @@ from isvqa_hf.utils import model_folder as layout
 from isvqa_hf.utils.files import read_json
 from isvqa_hf.utils.logs import only_from
 from isvqa_hf.utils.pretrained import load_config
-from isvqa_hf.vision.store import RegionStore
 
 logger = logging.getLogger(__name__)
 
@@ -81,18 +79,19 @@ class IsvqaTrainer(BaseTrainer):
         args.fit_defaults(len(self.training) or 1, model.config)
         model.config.label_smoothing = args.label_smoothing_factor
 
-        if isinstance(self.data_collator, SetCollator):
-            source.data.region_store = str(self.data_collator.store.folder)
-        self.store = RegionStore.for_extractor(processor.extractor, source.data.region_store)
-        self.data_collator = self.data_collator or processor.collator(self.store)
+        if isinstance(given := self.data_collator, SetCollator):
+            source.data.region_store = given.stores.folder and str(given.stores.folder)
+        self.stores = processor.stores(source.data.region_store)
+        if given is None or type(given) is SetCollator:
+            self.data_collator = processor.collator(self.stores, model, args.precision)
         if args.dataloader_num_workers and isinstance(self.data_collator, SetCollator):
             readers = ThreadPoolExecutor(args.dataloader_num_workers)
             self.data_collator = replace(self.data_collator, map_sets=readers.map)
 
     def encode(self, examples: Sequence[Example]) -> Dataset:
         # Every process comes here at once, and the store shares the photos out between them.
-        self.processing_class.extractor.to(self.args.device)
-        return self.processing_class.prepare(examples, self.store, self.args.accuracy_rule)
+        self.processing_class.extractors.to(self.args.device, self.args.precision)
+        return self.processing_class.prepare(examples, self.stores, self.args.accuracy_rule)
 
     def _set_up(self, *args: Any, **kwargs: Any) -> None:
         super()._set_up(*args, **kwargs)
@@ -101,7 +100,7 @@ class IsvqaTrainer(BaseTrainer):
         if (dataset := self.train_dataset) is None:
             return
         keys = (key for keys in dataset["photo_keys"][:] for key in keys)
-        self.run = (self.run or {}) | {"features": self.store.fingerprint(keys)}
+        self.run = (self.run or {}) | {"features": self.stores.fingerprint(keys)}
         logger.info(
             "Training %s on %s questions with %s answers; validating on %s.",
             self.model.config.backbone,
@@ -137,24 +136,17 @@ class IsvqaTrainer(BaseTrainer):
             self.applied_to = {name: share for name, share in shares.items() if share is not None}
 
     def take_steps(self, checkpoint: Any = None, **options: Any) -> TrainOutput:
-        model, collator = self.model, self.data_collator
+        model = self.model
         model.restore_lora()
-        self.processing_class.extractor.to(torch.device("cpu"))  # The steps need a GPU's memory.
+        self.processing_class.extractors.to(torch.device("cpu"))  # The steps need a GPU's memory.
         # Once, for published weights. A checkpoint that is resumed from replaces the result.
         if model.needs_start and self.training_data is not None:
             model.backbone.start(model.eval(), self.training_data)
             model.needs_start = False
-        if self._sets is None:
-            return super().take_steps(checkpoint, **options)
-        tables = [t for t in (self.train_dataset, self.eval_dataset) if isinstance(t, Dataset)]
-        with frozen_states(model, self._sets, tables, self.args.precision) as quick:
-            # A loss may read the photos again.
-            if collator is self._sets and not model.losses:
-                self.data_collator = quick
-            try:
-                return super().take_steps(checkpoint, **options)
-            finally:
-                self.data_collator = collator
+        if self._sets:
+            tables = (self.train_dataset, self.eval_dataset)
+            self._sets.read_ahead(*(table for table in tables if isinstance(table, Dataset)))
+        return super().take_steps(checkpoint, **options)
 
     def finish(self, result: ValidationResult | None) -> None:
         if self.model.config.lora_layers:
@@ -176,7 +168,7 @@ class IsvqaTrainer(BaseTrainer):
         self, dataloader: DataLoader[Any], answers: list[str], wanted: bool, prefix: str
     ) -> EvalLoopOutput:
         if self.is_in_train:
-            self.processing_class.extractor.to(torch.device("cpu"))  # The predictor moved it.
+            self.processing_class.extractors.to(torch.device("cpu"))  # The predictor moved it.
         # Logits for all of VQA's validation questions would take gigabytes.
         output = Trainer.evaluation_loop(self, dataloader, "Evaluation", not wanted, None, prefix)
         if not wanted:

@@ -6,7 +6,7 @@ copy and upload, and it goes away when another tool writes other weights there.
 
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from hashlib import file_digest
 from pathlib import Path
@@ -39,9 +39,13 @@ def checksum(path: Path) -> str:
 @lru_cache(maxsize=256)
 def _read_checksum(content: _Content) -> str:
     with content.path.open("rb") as file:
-        table = _read_header(file)[0] if content.path.suffix == WEIGHTS_SUFFIX else {}
-        digest: Any = xxh3_128(json.dumps(table, sort_keys=True).encode())
-        return file_digest(file, lambda: digest).hexdigest()
+        return _digest(file, content.path.suffix == WEIGHTS_SUFFIX)
+
+
+def _digest(file: BinaryIO, is_weights: bool) -> str:
+    table = _read_header(file)[0] if is_weights else {}
+    digest: Any = xxh3_128(json.dumps(table, sort_keys=True).encode())
+    return file_digest(file, lambda: digest).hexdigest()  # type: ignore[arg-type]
 
 
 def is_intact(path: Path, expected: str | None = None) -> bool:
@@ -63,6 +67,22 @@ def require_intact(paths: Iterable[PathLike]) -> None:
                 f"{path} is damaged, and cannot be loaded: it no longer holds what was saved. "
                 "Delete it, and copy or download it again."
             )
+
+
+def save_weights(tensors: Mapping[str, Any], path: Path) -> None:
+    """Write torch's tensors once, with room for the checksum, which is then filled in."""
+    from safetensors.torch import save_file
+
+    blank = "0" * 2 * xxh3_128().digest_size
+    with atomic_write(path) as draft:
+        packed = {name: tensor.contiguous() for name, tensor in tensors.items()}
+        save_file(packed, draft, metadata={"format": "pt", _KEY: blank})
+        with draft.open("r+b") as file:
+            digest = _digest(file, is_weights=True)
+            file.seek(0)
+            header = file.read(int.from_bytes(file.read(8), "little"))
+            file.seek(8 + header.index(f'"{blank}"'.encode()) + 1)
+            file.write(digest.encode())
 
 
 def add_checksums(paths: Iterable[Path]) -> None:

@@ -10,7 +10,7 @@ from isvqa_hf.utils.files import PathLike, read_json
 
 MODEL_TYPE = "isvqa"
 ADAPTERS = "peft adapters"  # In place of a model type, for a folder that has no model of its own.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 HUB_OPTIONS = ("revision", "subfolder", "token", "cache_dir", "local_files_only", "force_download")
 
 CONFIG_FILE = "config.json"
@@ -32,7 +32,8 @@ PRIVATE_PRIORS_FILE = "private_priors.json"  # Never published: it holds rare wo
 RESULTS_FILE = "results.json"
 CALIBRATION_FILE = "calibration.json"
 SEEN_FILE = "seen_photos.json"
-QUESTIONS_FILE = "known_questions.json"  # Never published either.
+CHECKLIST_FILE = "checklist.json"
+QUESTIONS_FILE = "known_questions.json"  # In its place up to version 3, and never published.
 CARD_FILE = "README.md"
 TEMPLATE_FILE = "chat_template.jinja"
 UNFINISHED_FILE = ".unfinished"  # There from a run's first step until its model is whole.
@@ -56,6 +57,7 @@ WRITTEN_BY_TRAINING = (
     RESULTS_FILE,
     CALIBRATION_FILE,
     SEEN_FILE,
+    CHECKLIST_FILE,
     QUESTIONS_FILE,
     CARD_FILE,
     TEMPLATE_FILE,

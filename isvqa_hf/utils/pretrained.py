@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -27,6 +28,11 @@ def loading(name: object) -> Iterator[None]:
         raise IsvqaError(f"{name} cannot be loaded ({reason(error)}). {advice}") from error
     finally:
         logging.set_verbosity(verbosity)
+
+
+def hub_name(name: str) -> str | None:
+    """None for a local folder, whose path must not go into anything that is published."""
+    return name if name and not Path(name).expanduser().exists() else None
 
 
 def load_config(name: str, **hub_options: Any) -> PreTrainedConfig:

@@ -8,9 +8,11 @@ from isvqa_hf.vision.extractors import (
     EXTRACTORS,
     CombinedExtractor,
     DetectorExtractor,
+    ObjectExtractor,
     RegionExtractor,
     create_extractor,
 )
+from isvqa_hf.vision.extractors.named import DETECTOR, MAIN, Extractors
 from isvqa_hf.vision.imports import imported_features
 from isvqa_hf.vision.manifest import stored_identity
 
@@ -54,3 +56,16 @@ def choose_extractor(
             name = stored["name"]
             given = EXTRACTORS[stored["name"]].flags_of(stored) | given
     return create_extractor(name or default, **given)
+
+
+def choose_extractors(
+    name: str | None, default: str, region_store: str | None, **flags: Any
+) -> Extractors:
+    """The same, with a detector beside a named or stored extractor that has none of its own."""
+    stored = stored_identity(Path(region_store).expanduser()) if region_store else None
+    main = name or (stored or {}).get("name")
+    is_beside = main in EXTRACTORS and EXTRACTORS[main].takes_detector_beside
+    if not (is_beside and (detector := flags.pop("detector", None))):
+        return Extractors(choose_extractor(name, default, region_store, **flags))
+    own = choose_extractor(name, default, region_store, **flags)
+    return Extractors({MAIN: own, DETECTOR: ObjectExtractor.create(detector)})

@@ -5,7 +5,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from isvqa_hf.records import RegionSet
+from isvqa_hf.records import Detection, RegionSet
+
+_LEAST_CONFIDENCE = 0.5
 
 
 def pairwise_iou(first: Tensor, second: Tensor) -> Tensor:
@@ -21,6 +23,15 @@ def pairwise_iou(first: Tensor, second: Tensor) -> Tensor:
 def _area(starts: Tensor, ends: Tensor) -> Tensor:
     width, height = (ends - starts).clamp(min=0).unbind(-1)
     return width * height
+
+
+def labels_of(boxes: NDArray[np.floating], objects: RegionSet) -> tuple[Detection | None, ...]:
+    """For each box the surest object over its centre, and none for a box of the whole photo."""
+    centres = (boxes[:, None, :2] + boxes[:, None, 2:]) / 2
+    inside = ((objects.boxes[:, :2] <= centres) & (centres <= objects.boxes[:, 2:])).all(-1)
+    inside &= [bool(own and own.confidence >= _LEAST_CONFIDENCE) for own in objects.detections]
+    inside &= (boxes != (0, 0, 1, 1)).any(1, keepdims=True)
+    return tuple(objects.detections[row.argmax()] if row.any() else None for row in inside)
 
 
 def within_budget(regions: RegionSet, budget: int | None, best_first: bool) -> RegionSet:

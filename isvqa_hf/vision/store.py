@@ -4,24 +4,25 @@ import hashlib
 import json
 import uuid
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from filelock import FileLock, Timeout
-from huggingface_hub import cached_assets_path
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 from tqdm.auto import tqdm
 
+from isvqa_hf.data.photos import open_in_batches
 from isvqa_hf.data.reading import Problems
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.records import Detection, RegionSet
+from isvqa_hf.utils.caches import cache_folder, trim_caches
 from isvqa_hf.utils.files import PathLike, atomic_write, require_writable
-from isvqa_hf.vision.extractors import RegionExtractor
+from isvqa_hf.vision.extractors.base import RegionExtractor, largest_side
 from isvqa_hf.vision.manifest import stored_identity, write_manifest
 
 SHARD_NAMES = "regions-*.safetensors"
@@ -122,6 +123,7 @@ class RegionStore:
         self.identity = json.loads(json.dumps(identity))  # As the manifest has it: no tuples.
         self._check_manifest()
         self._shard_of: dict[str, Shard] = {}
+        self.is_default = False  # Whether it is in the Hugging Face cache, and so gets trimmed.
         self._is_cache = False  # Whether its features can be made again from the photos.
         self._opened: set[Path] = set()
         self._open_new_shards()
@@ -130,11 +132,9 @@ class RegionStore:
     def for_extractor(cls, extractor: RegionExtractor, folder: PathLike | None = None) -> Self:
         """Without a folder, the extractor's own store in the Hugging Face cache."""
         folder = extractor.store_folder(None if folder is None else Path(folder).expanduser())
-        if folder is None:
-            digest = hashlib.sha256(json.dumps(extractor.identity, sort_keys=True).encode())
-            name = f"{extractor.name}-{digest.hexdigest()[:16]}"
-            folder = cached_assets_path("isvqa_hf", "regions", name)
-        store = cls(folder, extractor.identity)
+        identity = extractor.identity
+        store = cls(folder or cache_folder("regions", store_name(identity)), identity)
+        store.is_default = folder is None
         store._is_cache = extractor.reads_photos
         return store
 
@@ -153,6 +153,8 @@ class RegionStore:
 
     def read_set(self, keys: Sequence[str | None], detections: bool = False) -> RegionSet:
         """The stitched regions of a set's photos. A batch has no use for their detections."""
+        if any(key not in self for key in keys if key):  # They were added since it was opened.
+            self._open_new_shards()
         photos = [self._shard_of[key].read(key, detections) if key else None for key in keys]
         return RegionSet.stitch(photos)
 
@@ -164,7 +166,7 @@ class RegionStore:
         """
         distinct = sorted({key for key in keys if key})
         content = self.identity if self._is_cache else list(map(self.checksum, distinct))
-        return hashlib.sha256(json.dumps([distinct, content], sort_keys=True).encode()).hexdigest()
+        return digest_of(distinct, content)
 
     def checksum(self, key: str) -> str:
         return self._shard_of[key].checksum(key)
@@ -192,40 +194,14 @@ class RegionStore:
     ) -> int:
         """Extract what is missing, and say how many that was.
 
-        Both mappings go by path: to its key, and to its row. Jobs on the same photos cut them into
-        the same lots, and each takes those that no other has locked.
+        Both mappings go by path: to its key, and to its row.
         """
-        self._require_identity(extractor.identity)
-        paths = {key: path for path, key in keys.items()}
-        order = list(paths)
-        lots = [order[i : i + _PHOTOS_PER_SHARD] for i in range(0, len(order), _PHOTOS_PER_SHARD)]
-        todo = {lot[0]: missing for lot in lots if (missing := [k for k in lot if k not in self])}
-        if not todo:
-            return 0
-        added = 0
-        total = sum(map(len, todo.values()))
-        quiet = not extractor.reads_photos
-        with tqdm(desc="Extracting regions", total=total, unit="photo", disable=quiet) as progress:
-            for patience in (0, -1):  # The second round waits for the other jobs' lots.
-                for name, lot in list(todo.items()):
-                    with suppress(Timeout), FileLock(self.folder / LOCKS / name, patience):
-                        self._open_new_shards()
-                        left = {k: (paths[k], places[paths[k]]) for k in lot if k not in self}
-                        self._extract(extractor, left, progress)
-                        progress.update(len(todo.pop(name)) - len(left))
-                        added += len(left)
-        return added
+        return fill_stores([(self, extractor)], keys, places)
 
-    def _extract(
-        self, extractor: RegionExtractor, photos: Mapping[str, tuple[str, str]], progress: Any
-    ) -> None:
-        done: list[RegionSet] = []
-        try:
-            for batch in extractor.extract_files(list(photos.values())):
-                done += batch
-                progress.update(len(batch))
-        finally:  # A broken photo or Ctrl-C keeps the work done so far.
-            self.add(dict(zip(photos, done, strict=False)))
+    @staticmethod
+    def lots(keys: Sequence[str]) -> Iterator[Sequence[str]]:
+        """As many at a time as go into one shard."""
+        return (keys[n : n + _PHOTOS_PER_SHARD] for n in range(0, len(keys), _PHOTOS_PER_SHARD))
 
     def _check_manifest(self) -> None:
         if stored_identity(self.folder) is None:
@@ -240,8 +216,12 @@ class RegionStore:
             *self.folder.glob(SHARD_NAMES),
             *self.folder.glob(f"{IMPORT_PREFIX}*/{SHARD_NAMES}"),
         }
+        if self.is_default and (trimmed := self._opened - found):  # An open file keeps its room.
+            self._shard_of = {k: own for k, own in self._shard_of.items() if own.path in found}
+            self._opened -= trimmed
         for path in sorted(found - self._opened):
-            self._open_shard(path)
+            with suppress(FileNotFoundError):  # Another job has trimmed the cache.
+                self._open_shard(path)
 
     def _require_identity(self, other: dict[str, Any] | None) -> None:
         if json.loads(json.dumps(other)) != self.identity:
@@ -255,3 +235,75 @@ class RegionStore:
         self._opened.add(path)
         for key in shard.keys:
             self._shard_of.setdefault(key, shard)
+
+
+def store_name(identity: Mapping[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode())
+    return f"{identity.get('name')}-{digest.hexdigest()[:16]}"
+
+
+def digest_of(*content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+Jobs = Sequence[tuple[RegionStore, RegionExtractor]]
+
+
+def fill_stores(jobs: Jobs, keys: Mapping[str, str], places: Mapping[str, str]) -> int:
+    """Extract what any of these stores lacks, and say how many photos that was.
+
+    Processes with the same photos cut them into the same lots, and each takes those that no other
+    has locked.
+    """
+    for store, extractor in jobs:
+        store._require_identity(extractor.identity)
+    photos = {key: (path, places[path]) for path, key in keys.items()}
+
+    def missing(lot: Sequence[str]) -> list[str]:
+        return [key for key in lot if any(key not in store for store, _ in jobs)]
+
+    def trim() -> None:
+        if cached := [store for store, _ in jobs if store.is_default]:
+            shards = (store._shard_of.get(key) for store in cached for key in photos)
+            databases = (path for store in cached for path in store.folder.glob("*.sqlite"))
+            trim_caches({shard.path for shard in shards if shard} | {*databases})
+
+    todo = {lot[0]: left for lot in RegionStore.lots(list(photos)) if (left := missing(lot))}
+    added, total = 0, sum(map(len, todo.values()))
+    quiet = not (total and any(extractor.reads_photos for _, extractor in jobs))
+    trim()
+    bar = tqdm(desc="Extracting regions", total=total, unit="photo", disable=quiet, leave=None)
+    with bar as progress:
+        for patience in (0, -1):  # The second round waits for the other processes' lots.
+            for name, lot in list(todo.items()):
+                with suppress(Timeout), FileLock(jobs[0][0].folder / LOCKS / name, patience):
+                    for store, _ in jobs:
+                        store._open_new_shards()
+                    left = {key: photos[key] for key in missing(lot)}
+                    _extract(jobs, left, progress)
+                    progress.update(len(todo.pop(name)) - len(left))
+                    added += len(left)
+                    trim()
+    return added
+
+
+def _extract(jobs: Jobs, photos: Mapping[str, tuple[str, str]], progress: Any) -> None:
+    jobs = [job for job in jobs if any(key not in job[0] for key in photos)]
+    keys, files, start = list(photos), list(photos.values()), 0
+    done: list[dict[str, RegionSet]] = [{} for _ in jobs]
+    try:
+        if len(jobs) == 1:  # It may have its own way to open a photo.
+            for batch in jobs[0][1].extract_files(files):
+                done[0] |= zip(keys[len(done[0]) :], batch, strict=False)
+                progress.update(len(batch))
+            return
+        for opened in open_in_batches(files, largest_side(extractor for _, extractor in jobs)):
+            for (store, extractor), own in zip(jobs, done, strict=True):
+                named = zip(keys[start:], opened, strict=False)
+                lacked = {key: photo for key, photo in named if key not in store}
+                own |= zip(lacked, extractor.extract_all(list(lacked.values())), strict=True)
+            start += len(opened)
+            progress.update(len(opened))
+    finally:  # A broken photo or Ctrl-C keeps the work done so far.
+        for (store, _), own in zip(jobs, done, strict=True):
+            store.add(own)

@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 from conftest import QUESTIONS
+from datasets import Dataset
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tiny import assert_close, batch, padded, tiny_model
 
@@ -22,6 +23,8 @@ def test_the_pipeline_gives_the_predictors_answers(trained, rooms):
     assert pipe(question=QUESTIONS[0], images=sets[0], top_k=2) == expected[0]
     asked = [{"question": QUESTIONS[0], "images": images} for images in sets]
     assert pipe(asked, top_k=2, batch_size=2) == expected
+    rows = [row | {"images": list(map(str, sets[0]))} for row in asked]
+    assert list(pipe(Dataset.from_list(rows), top_k=2)) == [expected[0]] * 2
     with pytest.raises(IsvqaError, match='its "images"'):
         pipe(question=QUESTIONS[0])
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -23,7 +24,7 @@ from isvqa_hf import (
 )
 from isvqa_hf.data.sources import read_examples
 from isvqa_hf.modeling.backbones.blip import BlipBackbone
-from isvqa_hf.modeling.backbones.blip.extractor import BlipPatchExtractor, labels_of
+from isvqa_hf.modeling.backbones.blip.extractor import BlipPatchExtractor
 from isvqa_hf.modeling.backbones.blip.layers import singled_out
 from isvqa_hf.modeling.config import WRITTEN_ANSWER
 from isvqa_hf.processing.batching import pad_sets
@@ -31,6 +32,7 @@ from isvqa_hf.records import Detection
 from isvqa_hf.training.assembly import Assembly
 from isvqa_hf.training.parsing import parse_arguments
 from isvqa_hf.vision.extractors.network import grid_boxes
+from isvqa_hf.vision.regions import labels_of
 
 ASKED = ["what color is the left wall?", "how many?", "is the wall red?"]
 
@@ -202,7 +204,7 @@ def test_with_little_data_only_the_head_learns_from_states_computed_once(
             "no",
         ),
     )
-    assert sum(pairs) <= 4 * 36  # For the untuned model, and for written answers.
+    assert not pairs  # Not even for the untuned model, or for written answers.
     assert "The order of the photos matters" in result.err
     assert "the untuned model" in result.out
     validation = json.loads((tmp_path / "model/results.json").read_text())["validation"]
@@ -221,16 +223,38 @@ def test_with_little_data_only_the_head_learns_from_states_computed_once(
     assert IsvqaProcessor.from_pretrained(tmp_path / "more").answers == predictor.processor.answers
 
 
-def test_remembered_states_give_the_plain_logits(rooms, photos, tmp_path):
+def test_kept_readings_give_what_the_photos_give(rooms, tmp_path):
+    data = read_examples(rooms / "validation.csv")[:4]
+    data[1] = replace(data[1], question=ASKED[1], images=(None, data[1].images[0]))
+    data[2] = replace(data[2], options=("dark red", "giraffe", "green"))
     model, processor = create_model(load_annotations(rooms / "train.csv"))
-    batches = [processor(photos[:2], ASKED[:2]), processor(photos[1:], ASKED[1:])] * 2
     model.head.classifier.bias.data[:-1] = -99  # So that it writes.
-    predictor = IsvqaPredictor(model, processor, cache_bytes=0)
-    expected = [model(**inputs).logits for inputs in batches]
-    written = [ranked[0]["answer"] for ranked in predictor(ASKED, photos)]
-    with model.backbone.keeping_states(tmp_path / "states", "fp32"), torch.no_grad():
-        assert_close([model(**inputs).logits for inputs in batches], expected)
-        assert [ranked[0]["answer"] for ranked in predictor(ASKED, photos)] == written
+    rows = list(processor.prepare(data, tmp_path))
+    light, whole = (processor.collator(tmp_path, own)(rows) for own in (model, None))
+    assert light["region_features"].numel() == 0
+    assert_close(model(**light).logits, model(**whole).logits)
+
+    predictor = IsvqaPredictor(model, processor, precision="fp32")
+    for example, found in zip(data, predictor.rank(data, 1, tmp_path), strict=True):
+        [alone] = predictor(example.question, example.images, 1, example.options)
+        assert found == [alone | {"score": pytest.approx(alone["score"], rel=1e-3)}]
+
+
+def test_a_list_of_answers_is_kept_to(rooms, untuned):
+    model, processor = create_model(load_annotations(rooms / "train.csv"))
+    model.head.classifier.bias.data[processor.answer_id("green")] = 99
+    tuned, photo = IsvqaPredictor(model, processor), rooms / "0_0.png"
+    assert tuned("what?", photo)[0]["answer"] == "green"
+    for predictor, listed in product((tuned, untuned), ("red | blue", "dark giraffe | blue")):
+        answers = predictor(f"what? [{listed}]", photo)
+        assert {own["answer"] for own in answers} == set(listed.split(" | "))
+        assert sum(own["score"] for own in answers) == pytest.approx(1)
+
+
+def test_a_question_of_thousands_of_characters_is_answered(untuned, photos):
+    found = untuned.explain("what color is the left wall? " * 100, photos[0])
+    assert found.answers
+    assert found.cut_to
 
 
 def test_recomputing_keys_for_a_large_batch_gives_the_same_gradients(rooms, photos, monkeypatch):
@@ -325,9 +349,6 @@ def test_it_exports_for_other_sizes(rooms, photos):
         "--backbone lxmert": "lxmert",
         "--one_way": "lxmert",
         "--text_encoder none": "lxmert",
-        "--image_encoder facebook/dinov2-base": "lxmert",
-        "--count_aware": "lxmert",
-        "--region_budget 9": "lxmert",
     }.items(),
 )
 def test_the_default_gives_way_to_flags_of_the_small_model(flags, backbone):

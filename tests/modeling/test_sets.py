@@ -13,15 +13,11 @@ from PIL import Image
 from tiny import assert_close, tiny_config
 from transformers import BertTokenizer
 
-from isvqa_hf import Example, IsvqaError, IsvqaPredictor, RegionSet, export_model
-from isvqa_hf.data.sources import read_examples
-from isvqa_hf.inference.frozen_states import STATES_FILE, frozen_states
-from isvqa_hf.modeling.backbones.blip.extractor import with_objects
+from isvqa_hf import Example, IsvqaPredictor, export_model
 from isvqa_hf.modeling.backbones.blip.objects import NamedObjects
 from isvqa_hf.modeling.backbones.blip.weights import BlipSettings
-from isvqa_hf.records import Detection
+from isvqa_hf.processing.readings import STATES_FILE
 from isvqa_hf.vision.naming import LabelMatcher
-from isvqa_hf.vision.store import RegionStore
 
 # The wording says nothing that a rule could use.
 WHICH, TOTAL, ANY, SAME = "what red?", "dark red?", "giraffe red?", "wall color?"
@@ -121,10 +117,10 @@ def test_an_answer_that_is_a_photo_comes_with_its_name(isvqa, folder, tmp_path):
     assert "3 (r.png)" in (tmp_path / "r.html").read_text()
 
 
-def test_kept_states_belong_to_their_weights_and_damage_is_named(isvqa, folder, tmp_path):
+def test_kept_states_belong_to_their_weights_and_damage_changes_nothing(folder, tmp_path, caplog):
     def kept():
         with sqlite3.connect(tmp_path / "store" / STATES_FILE) as database:
-            return database.execute("SELECT count(*) FROM states").fetchone()[0]
+            return database.execute("SELECT count(*) FROM blobs").fetchone()[0]
 
     predictor = IsvqaPredictor.from_pretrained(folder / "model")
     data = [Example("0", ANY, (str(folder / "r.png"), str(folder / "g.png")))]
@@ -133,11 +129,22 @@ def test_kept_states_belong_to_their_weights_and_damage_is_named(isvqa, folder, 
     )
     assert kept() == 2
     predictor.model.backbone.layers[1].feed_forward.output.bias.data[3] += 1
-    predictor.predict(data, tmp_path / "store")
+    expected = predictor.predict(data, tmp_path / "store")
     assert kept() == 4
-    (tmp_path / "store" / STATES_FILE).write_text("no database" * 20)
-    with pytest.raises(IsvqaError, match="delete it"):
-        predictor.predict(data, tmp_path / "store")
+
+    file = tmp_path / "store" / STATES_FILE
+    with sqlite3.connect(file) as database:
+        values = [value for (value,) in database.execute("SELECT value FROM blobs")]
+    content = bytearray(file.read_bytes())
+    for value in values:
+        content[content.index(value[:16]) + 7] ^= 64  # In an exponent.
+    for damaged, warning in ((content, "damaged entries"), (b"no database" * 20, "cannot be used")):
+        file.write_bytes(damaged)
+        assert predictor.predict(data, tmp_path / "store") == expected
+        assert warning in caplog.text
+    file.unlink()
+    file.mkdir()  # Now nothing can be written.
+    assert predictor.predict(data, tmp_path / "store") == expected
 
 
 LABELS = ["car", "dog", "hot dog", "person"]
@@ -173,18 +180,12 @@ def test_whole_names_are_found_and_the_longest_wins(objects, question, first, la
 def test_a_detectors_boxes_are_counted_once_and_only_if_named(objects):
     module, tokens = objects
     boxes = np.array([[0, 0, 0.4, 0.4]] * 2 + [[0.5, 0.5, 1, 1]] * 2 + [[0, 0.5, 0.3, 1]])
-    found = [("dog", 1), ("dog", 1), ("dog", 1), ("car", 0.75), ("dog", 0.01)]
-    detected = RegionSet.of_photo(
-        np.zeros((5, 1)), boxes, [Detection(a, None, b) for a, b in found]
-    )
-    patch = RegionSet.of_photo(np.ones((1, 3)), np.array([[0, 0, 1, 1]]))
-    regions = with_objects(patch, detected, LABELS)
-    assert regions.features[[0, 4]].tolist() == [[1, 1, 1, 0, 0], [0, 0, 0, 1, 0.75]]
+    found = [(2, 1), (2, 1), (2, 1), (1, 0.75), (2, 0.01)]  # Dogs and a car.
 
     named = module.named_in(
         ids := tokens("dogs with a car"), torch.ones_like(ids, dtype=torch.bool)
     )
-    inputs = (torch.tensor(part).float()[None] for part in (regions.features[:, 3:], regions.boxes))
+    inputs = (torch.tensor(part).float()[None] for part in (found, boxes))
     presence, count = module(named, *inputs)
     assert count.item() == pytest.approx(2, abs=0.01)
     assert presence[0].tolist() == pytest.approx([8, 2 * (np.log(3) - 2.2)], abs=1e-4)
@@ -214,18 +215,3 @@ def test_a_detector_leaves_blips_reading_as_it_was(isvqa, folder, tiny_blip, tin
     inputs = dict(tuned.processor([folder / "r.png", folder / "b.png"], ["how many wall?", ANY]))
     program = export_model(tuned.model, tuned.processor(folder / "g.png", ANY)).module()
     assert_close(program(inputs), tuned.model(**inputs).logits)
-
-
-def test_stand_ins_give_the_logits_of_whole_photos(folder, tmp_path):
-    predictor = IsvqaPredictor.from_pretrained(folder / "model", precision="fp32")
-    model, processor = predictor.model, predictor.processor
-    store = RegionStore.for_extractor(processor.extractor, tmp_path)
-    table = processor.prepare(read_examples(folder / "validation.csv")[:9], store)
-    rows, collator = list(table), processor.collator(store)
-    new = [rows[0] | {"input_ids": [2, 9, 9, 3]}]
-    expected = [model(**collator(own)).logits for own in (rows, new)]
-    with frozen_states(model, collator, [table], "fp32") as quick:
-        assert 5 * quick(rows)["region_mask"].sum() == collator(rows)["region_mask"].sum()
-        torch.testing.assert_close(
-            [model(**quick(own)).logits for own in (rows, new)], expected, atol=1e-3, rtol=1e-4
-        )

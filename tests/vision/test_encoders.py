@@ -16,7 +16,7 @@ from isvqa_hf.vision.extractors import (
     BlobExtractor,
     GridExtractor,
     ImportedFeatures,
-    load_extractor,
+    extractor_class,
     register_extractor,
 )
 from isvqa_hf.vision.extractors.network import ImageFormat
@@ -64,7 +64,7 @@ def test_the_grid_is_transformers_own_forward_and_survives_saving(family, tmp_pa
     np.testing.assert_allclose(features[2], patches[:2, 2:].mean((0, 1)), atol=2e-3)
 
     grid.save_weights(tmp_path / "ours")
-    again = load_extractor("grid", tmp_path / "ours", json.loads(json.dumps(grid.settings)))
+    again = extractor_class("grid").load(tmp_path / "ours", json.loads(json.dumps(grid.settings)))
     assert again.identity == grid.identity
     wide = grid(noise(90, 20))
     assert wide.boxes[1].tolist() == [0, 0, 0.25, 1]

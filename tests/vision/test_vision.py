@@ -14,10 +14,9 @@ from isvqa_hf.vision.extractors import EXTRACTORS, BlobExtractor, GridExtractor,
 
 @pytest.fixture(params=EXTRACTORS)
 def extractor(request, tiny_dino, tiny_detr, tiny_vlm, tiny_blip):
-    towers = {"image_tokens": (tiny_vlm, None), "blip_patches": (tiny_blip, str(tiny_detr))}
+    towers = {"image_tokens": tiny_vlm, "blip_patches": tiny_blip}
     if request.param in towers:
-        weights, detector = towers[request.param]
-        return create_extractor(request.param, str(weights), detector)
+        return create_extractor(request.param, str(towers[request.param]))
     networks = {"grid": tiny_dino, "detector": tiny_detr}.items()
     return create_extractor(
         request.param, *(part in request.param and str(n) for part, n in networks)

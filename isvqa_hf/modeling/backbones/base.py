@@ -1,9 +1,7 @@
 """What the model asks of a backbone, and the backbones by name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from torch import Tensor, nn
@@ -19,9 +17,10 @@ from isvqa_hf.modeling.loading.weights import WORDS, PretrainedWeights, Renames
 from isvqa_hf.modeling.recurrent import RegionVectors, WordVectors, all_states
 from isvqa_hf.modeling.settings import NoSettings, declare_settings
 from isvqa_hf.modeling.training_data import TrainingData
-from isvqa_hf.records import Example, RegionSet
+from isvqa_hf.records import Example
 from isvqa_hf.utils.plugins import Registry
-from isvqa_hf.vision.extractors import RegionExtractor
+from isvqa_hf.vision.extractors import RegionExtractor, create_extractor
+from isvqa_hf.vision.extractors.named import MAIN
 
 _SCRATCH_WIDTH, _SCRATCH_HEAD_WIDTH = 128, 32
 
@@ -53,6 +52,19 @@ class BackboneOutput(NamedTuple):
     total: Tensor | None = None  # [questions], from a backbone that `adds_counts`
     pointing: Tensor | None = None  # [questions], true where the answer is a photo's number
     rate: Rater | None = None  # From a backbone that `scores_text`.
+    added_logits: Tensor | None = None  # [questions, answers], from parts with heads of their own
+
+
+class FrozenReader(NamedTuple):
+    """Frozen layers that read a question with each photo alone, so that their output can be kept.
+
+    A batch then brings it as `Questions.readings`, and only one empty region for each photo.
+    """
+
+    part: str  # The name of the extractor whose features they read.
+    weights: list[Tensor]
+    read: Callable[[Visuals, Tensor, Questions], list[Tensor]]
+    """From sets of one photo, `set_index` and questions to a vector of any length for each."""
 
 
 class Backbone(nn.Module, ABC):
@@ -122,6 +134,9 @@ class Backbone(nn.Module, ABC):
     adds_counts: ClassVar[bool] = False
     """Whether it adds up a total, and so can give numbers that training never had."""
 
+    part_names: tuple[str, ...] = ()
+    """The extractors that it reads beside the main one. Their regions are in `Visuals.parts`."""
+
     embeddings: nn.Module  # With the word table as its `words`.
 
     def __init__(self, config: IsvqaConfig) -> None:
@@ -163,22 +178,25 @@ class Backbone(nn.Module, ABC):
         return chosen
 
     @classmethod
+    def part_settings(cls, extractors: Mapping[str, RegionExtractor]) -> dict[str, Any]:
+        """The settings that follow its other extractors."""
+        return {}
+
+    @classmethod
     def head_tensors(cls, name: str, answers: list[str]) -> dict[str, Tensor]:
         """The tensors that new answers need, when going on from our model folder `name`."""
         return {}
 
-    @property
-    def keeps_states(self) -> bool:
-        """Whether its frozen layers read each photo alone, so that their states can be kept."""
-        return False
+    @classmethod
+    def create_extractors(
+        cls, weights: str | None, detector: str | None = None, **sizes: int | None
+    ) -> dict[str, RegionExtractor]:
+        """Its own extractors by name, for a backbone that has an `extractor`."""
+        assert cls.extractor is not None
+        return {MAIN: create_extractor(cls.extractor.name, weights, detector, **sizes)}
 
-    def keeping_states(self, path: Path, precision: str) -> AbstractContextManager[None]:
-        """A context in which it finds those states in the file `path`, and adds to them."""
-        return nullcontext()
-
-    def stand_in(self, photo: RegionSet) -> RegionSet:
-        """The fewest regions by which it finds the states that it has kept of this photo."""
-        return photo
+    def frozen_reader(self) -> FrozenReader | None:
+        return None
 
     def order_weights(self, head: nn.Module) -> list[Tensor]:
         """The weights which, set to zero, leave a model that ignores the order of the photos."""

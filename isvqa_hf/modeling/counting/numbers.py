@@ -31,7 +31,7 @@ class NumberAnswers:
 
     def around(self, totals: Tensor, spreads: Tensor) -> Tensor:
         """Student's bell curve. Both arguments are [questions, 1]."""
-        numbers = torch.tensor(self.numbers).to(totals, non_blocking=True)
+        numbers = torch.tensor(self.numbers).to(totals)
         heights = -(_TAIL + 1) / 2 * (((numbers - totals) / spreads).square() / _TAIL).log1p()
         others = numbers < 0
         return heights.masked_fill(others, _NEVER).log_softmax(1).masked_fill(others, _NEVER)

@@ -36,7 +36,7 @@ class RegionCounter(nn.Module):
         best, places = logits.topk(min(self.most, logits.shape[1]), dim=1, sorted=False)
         sets = torch.arange(len(logits), device=logits.device) if set_index is None else set_index
         picks = sets.unsqueeze(1), places
-        features, boxes, mask, views, view_counts = visuals
+        features, boxes, mask, views, view_counts, _ = visuals
         same_object = None
         if self.same_object is not None:
             top = (values[picks] for values in (features, boxes, mask, views))

@@ -28,7 +28,7 @@ class CountedLoss(AuxiliaryLoss):
 
     def forward(self, context: LossContext) -> dict[str, Tensor]:
         counts = torch.stack(context.output.counts)
-        numbers = torch.tensor(self.numbers).to(counts, non_blocking=True)
+        numbers = counts.new_tensor(self.numbers)
         truths = numbers[context.labels.argmax(1)]
         errors = functional.smooth_l1_loss(counts, truths.expand_as(counts), reduction="none")
         error = mean_over(errors.sum(0), context.answerable & (truths >= 0))

@@ -15,7 +15,7 @@ from isvqa_hf.errors import IsvqaError
 from isvqa_hf.modeling.backbones.base import Backbone
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.heads import answer_targets, shared_count
-from isvqa_hf.modeling.inputs import Questions, Visuals
+from isvqa_hf.modeling.inputs import Visuals
 from isvqa_hf.modeling.losses.base import (
     AuxiliaryLoss,
     LossContext,
@@ -27,6 +27,7 @@ from isvqa_hf.modeling.losses.base import (
 from isvqa_hf.modeling.training_data import TrainingData
 from isvqa_hf.text import answer_key
 from isvqa_hf.utils.flags import flag
+from isvqa_hf.vision.extractors.named import DETECTOR, MAIN
 from isvqa_hf.vision.naming import LabelMatcher
 
 logger = logging.getLogger(__name__)
@@ -52,25 +53,32 @@ class ScrubbingSettings:
 
 
 class ScrubMask(LossInput):
-    """[questions, regions]: the regions whose label the question names."""
+    """[questions, regions]: those whose label the question names. A detector's objects follow."""
 
     def __init__(self, data: TrainingData) -> None:
         named_in = LabelMatcher(data.object_names)
-        self.places: list[list[int]] = [[] for _ in data.examples]
+        has_objects = getattr(data.config, "object_label_count", 0)
+        self.places: dict[str, list[list[int]]] = {
+            name: [[] for _ in data.examples] for name in [MAIN, *[DETECTOR] * bool(has_objects)]
+        }
         sets = data.rows_by_set.items()
         for keys, rows in tqdm(sets, desc="Matching labels", unit="set", delay=1):
-            detections = data.regions(keys).detections
+            parts = {MAIN: data.regions(keys).detections}
+            if has_objects:
+                parts[DETECTOR] = data.regions(keys, name=DETECTOR).detections
             for row in rows:
                 example = data.examples[row]
                 # Taking the objects away leaves these answers true.
                 if answer_key(example.agreed_answer or "no") not in ("no", "0", "none"):
                     labels = named_in(example.question)
-                    self.places[row] = [
-                        place
-                        for place, found in enumerate(detections)
-                        if found and found.label in labels
-                    ]
-        self.share = 100 * sum(map(bool, self.places)) / len(self.places)
+                    for name, detections in parts.items():
+                        self.places[name][row] = [
+                            n
+                            for n, found in enumerate(detections)
+                            if found and found.label in labels
+                        ]
+        applies = list(map(any, zip(*self.places.values(), strict=True)))
+        self.share = 100 * sum(applies) / len(applies)
         if not self.share:
             raise IsvqaError(
                 "scrubbing would sit idle: no training question names an object that the detector "
@@ -79,10 +87,12 @@ class ScrubMask(LossInput):
         logger.info("Scrubbing applies to %.1f%% of the training questions.", self.share)
 
     def __call__(self, rows: list[int], batch: Mapping[str, Tensor]) -> Tensor:
-        mask = torch.zeros(len(rows), batch["region_mask"].shape[1], dtype=torch.bool)
-        for scrubbed, row in zip(mask, rows, strict=True):
-            scrubbed[self.places[row]] = True
-        return mask
+        masks = []
+        for name, places in self.places.items():
+            masks.append(torch.zeros(len(rows), batch[f"{name}_mask"].shape[1], dtype=torch.bool))
+            for scrubbed, row in zip(masks[-1], rows, strict=True):
+                scrubbed[places[row]] = True
+        return torch.cat(masks, dim=1)
 
 
 @register_loss
@@ -97,7 +107,8 @@ class Scrubbing(AuxiliaryLoss):
         self.compares_sets = self.settings.scrubbing_fill == "other"
 
     def forward(self, context: LossContext) -> dict[str, Tensor]:
-        real = context.visuals.mask[context.set_index]
+        parts = [own for own in (context.visuals, context.visuals.parts.get(DETECTOR)) if own]
+        real = torch.cat([part.mask for part in parts], dim=1)[context.set_index]
         scrubbed = context.inputs["scrub_mask"].bool() & real
         counted = scrubbed.any(1) & context.answerable
         donors = context.set_index
@@ -107,11 +118,17 @@ class Scrubbing(AuxiliaryLoss):
         [rows], count = counted.nonzero(as_tuple=True), shared_count(counted.sum())
         if not len(rows):
             return {"scrubbing": context.logits[rows].sum()}
-        visuals = context.visuals.per_question(context.set_index[rows])
-        fill = _regions_of(context.visuals, donors[rows]) if self.compares_sets else 0.0
-        features = visuals.features.where(~scrubbed[rows].unsqueeze(-1), fill)
-        questions = Questions(*(part[rows] for part in context.questions))
-        logits = context.head(context.rerun(visuals._replace(features=features), None, questions))
+        scrubbed_parts = []
+        masks = scrubbed[rows].split([part.mask.shape[1] for part in parts], dim=1)
+        for part, mask in zip(parts, masks, strict=True):
+            own = part.per_question(context.set_index[rows])
+            fill = _regions_of(part, donors[rows]) if self.compares_sets else 0.0
+            features = own.features.where(~mask.unsqueeze(-1), fill)
+            scrubbed_parts.append(own._replace(features=features))
+        visuals, *objects = scrubbed_parts
+        if objects:
+            visuals = visuals._replace(parts={**visuals.parts, DETECTOR: objects[0]})
+        logits = context.head(context.rerun(visuals, None, context.questions.take(rows)))
         losses = scrubbed_losses(logits.float(), context.labels[rows], self.settings.scrubbing_form)
         return {"scrubbing": self.settings.scrubbing_weight * losses.sum() / count}
 

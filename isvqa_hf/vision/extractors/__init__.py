@@ -1,12 +1,15 @@
 """Extractors by name."""
 
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.utils.plugins import Registry
 from isvqa_hf.vision.extractors.base import BlankExtractor, RegionExtractor
-from isvqa_hf.vision.extractors.detector import CombinedExtractor, DetectorExtractor
+from isvqa_hf.vision.extractors.detector import (
+    CombinedExtractor,
+    DetectorExtractor,
+    ObjectExtractor,
+)
 from isvqa_hf.vision.extractors.drawings import BlobExtractor, ProposalExtractor
 from isvqa_hf.vision.extractors.grid import GridExtractor
 from isvqa_hf.vision.extractors.imported import ImportedFeatures
@@ -33,10 +36,10 @@ for built_in in (
     register_extractor(built_in)
 
 
-def load_extractor(name: str, folder: Path, settings: dict[str, Any]) -> RegionExtractor:
-    """The extractor of a model folder."""
-    extractor = ImportedFeatures if name == ImportedFeatures.name else EXTRACTORS[name]
-    return extractor.load(folder, settings)
+def extractor_class(name: str, plugin: str | None = None) -> type[RegionExtractor]:
+    """That of a model folder, which may be one that no flag offers."""
+    unlisted = {kind.name: kind for kind in (ImportedFeatures, ObjectExtractor)}
+    return unlisted.get(name) or EXTRACTORS.require(name, plugin)
 
 
 def create_extractor(

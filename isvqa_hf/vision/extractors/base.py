@@ -1,7 +1,7 @@
 """What the rest of the package asks of an extractor."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -24,6 +24,8 @@ class RegionExtractor(ABC):
     flags: ClassVar[tuple[str, ...]] = ()
     """The flags that `create` takes as keywords: any of `image_encoder`, `detector`, `grid_cells`
     and `image_size`. It is handed only those that have a value."""
+    takes_detector_beside: ClassVar[bool] = False
+    """Whether `--detector` adds a second extractor, whose objects label its regions."""
     reads_photos: ClassVar[bool] = True
     has_boxes: bool = True
     best_first: ClassVar[bool] = True
@@ -32,6 +34,9 @@ class RegionExtractor(ABC):
     feature_size: int
     needed_side: int | None = None
     """The most pixels that it reads along a photo's shorter side; None for all of them."""
+    base_model: str | None = None
+    """The Hub name of its pretrained weights, for the model's card."""
+    precision = "fp32"
 
     @abstractmethod
     def __call__(self, photo: Image.Image) -> RegionSet: ...
@@ -95,6 +100,15 @@ class RegionExtractor(ABC):
 
     def to(self, device: torch.device) -> Self:
         return self
+
+    def set_precision(self, precision: str) -> None:
+        self.precision = precision
+
+
+def largest_side(extractors: Iterable[RegionExtractor]) -> int | None:
+    """The `needed_side` of a photo that is decoded once for all of them."""
+    sides = [extractor.needed_side for extractor in extractors if extractor.reads_photos]
+    return None if None in sides else max(filter(None, sides), default=1)
 
 
 class BlankExtractor(RegionExtractor):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,8 +17,8 @@ from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.records import Detection, RegionSet
-from isvqa_hf.utils.pretrained import load_config, load_whole_model, loading
-from isvqa_hf.vision.extractors.base import RegionExtractor
+from isvqa_hf.utils.pretrained import hub_name, load_config, load_whole_model, loading
+from isvqa_hf.vision.extractors.base import RegionExtractor, largest_side
 from isvqa_hf.vision.extractors.grid import GridExtractor
 from isvqa_hf.vision.extractors.network import IMAGENET, ImageFormat, NetworkExtractor
 from isvqa_hf.vision.naming import color_name, middle_of
@@ -88,12 +89,17 @@ class DetectorExtractor(NetworkExtractor):
         self.image_format = image_format
         self.most = regions
         self.short_side = self.needed_side = short_side
-        self.feature_size = network.config.d_model + 4
+
+    @property
+    def feature_size(self) -> int:  # type: ignore[override]
+        return int(self.network.config.d_model) + 4
 
     @classmethod
     def create(cls, detector: str | None = None) -> Self:
         name = detector or DEFAULT_DETECTOR
-        return cls(load_detr(name), image_format=ImageFormat.from_pretrained(name, IMAGENET))
+        extractor = cls(load_detr(name), image_format=ImageFormat.from_pretrained(name, IMAGENET))
+        extractor.base_model = hub_name(name)
+        return extractor
 
     @classmethod
     def load(cls, folder: Path, settings: dict[str, Any]) -> Self:
@@ -138,6 +144,18 @@ class DetectorExtractor(NetworkExtractor):
         return RegionSet.of_photo(features.half().numpy(), boxes.numpy(), detections)
 
 
+class ObjectExtractor(DetectorExtractor):
+    """The same objects, each with only the number of its label, from 1, and its confidence."""
+
+    name = "objects"
+    feature_size = 2
+
+    def regions(self, photo: Image.Image, pixels: Tensor, outputs: list[Tensor]) -> RegionSet:
+        objects, labels = super().regions(photo, pixels, outputs), self.object_names
+        rows = [(1 + labels.index(own.label), own.confidence) for own in objects.detections if own]
+        return replace(objects, features=np.array(rows, dtype=np.float16))
+
+
 class CombinedExtractor(RegionExtractor):
     """Each kind of region has its own feature columns, so a model learns a projection for each."""
 
@@ -148,7 +166,8 @@ class CombinedExtractor(RegionExtractor):
     def __init__(self, grid: GridExtractor, detector: DetectorExtractor) -> None:
         self.parts = (grid, detector)
         self.feature_size = grid.feature_size + detector.feature_size
-        self.needed_side = max(part.needed_side or 0 for part in self.parts)
+        self.needed_side = largest_side(self.parts)
+        self.base_model = grid.base_model
 
     @classmethod
     def create(cls, detector: str | None = None, **grid_flags: Any) -> Self:
@@ -173,6 +192,11 @@ class CombinedExtractor(RegionExtractor):
         for part in self.parts:
             part.to(device)
         return self
+
+    def set_precision(self, precision: str) -> None:
+        super().set_precision(precision)
+        for part in self.parts:
+            part.set_precision(precision)
 
     @property
     def object_names(self) -> list[str]:

@@ -1,11 +1,9 @@
 """What the extractors around a pretrained network share."""
 
-import hashlib
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,9 +13,13 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 from transformers import AutoImageProcessor, PreTrainedModel
+from transformers.core_model_loading import revert_weight_conversion
 
 from isvqa_hf.records import RegionSet
-from isvqa_hf.utils.pretrained import loading
+from isvqa_hf.utils.checksums import save_weights
+from isvqa_hf.utils.fingerprints import weights_fingerprint
+from isvqa_hf.utils.model_folder import WEIGHTS_FILE
+from isvqa_hf.utils.pretrained import hub_name, loading
 from isvqa_hf.vision.extractors.base import RegionExtractor
 
 # A CPU gains nothing from a batch that outgrows its cache.
@@ -90,6 +92,7 @@ def grid_boxes(rows: int, columns: int) -> NDArray[np.floating]:
 class NetworkExtractor(RegionExtractor):
     def __init__(self, network: PreTrainedModel) -> None:
         self.network = network.eval()
+        self.base_model = hub_name(network.config.name_or_path)
 
     @abstractmethod
     def pixels(self, photo: Image.Image) -> Tensor:
@@ -121,7 +124,12 @@ class NetworkExtractor(RegionExtractor):
         return [found[n] for n in range(len(photos))]
 
     def save_weights(self, folder: Path) -> None:
-        self.network.save_pretrained(folder)
+        """As `save_pretrained` would, whose file has no room for a checksum."""
+        network = self.network
+        tied = network.all_tied_weights_keys
+        tensors = {name: own for name, own in network.state_dict().items() if name not in tied}
+        network.config.save_pretrained(folder)
+        save_weights(revert_weight_conversion(network, tensors), folder / WEIGHTS_FILE)
 
     def to(self, device: torch.device) -> Self:
         torch.nn.Module.to(self.network, device)
@@ -129,14 +137,8 @@ class NetworkExtractor(RegionExtractor):
 
     @property
     def identity(self) -> dict[str, Any]:
-        return super().identity | {"weights": self._weights_hash}
-
-    @cached_property
-    def _weights_hash(self) -> str:
-        digest = hashlib.sha256()
-        for tensor in self.network.state_dict().values():
-            digest.update(tensor.cpu().contiguous().numpy().data)
-        return digest.hexdigest()[:32]
+        weights = weights_fingerprint(self.network.state_dict().values())
+        return super().identity | {"weights": weights}
 
 
 def _same_sized(pixels: Sequence[Tensor], most_pixels: int) -> Iterator[list[int]]:

@@ -2,10 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -14,12 +12,17 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedTokenizerBase
 
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.modeling.backbones.base import Backbone, BackboneOutput, register_backbone
+from isvqa_hf.modeling.backbones.base import (
+    Backbone,
+    BackboneOutput,
+    FrozenReader,
+    register_backbone,
+)
 from isvqa_hf.modeling.backbones.blip import layers
-from isvqa_hf.modeling.backbones.blip.extractor import OBJECT_COLUMNS, BlipPatchExtractor
+from isvqa_hf.modeling.backbones.blip.extractor import BlipPatchExtractor
 from isvqa_hf.modeling.backbones.blip.layers import Groups
 from isvqa_hf.modeling.backbones.blip.objects import Found, NamedObjects
-from isvqa_hf.modeling.backbones.blip.readings import FrozenStates, Pairs, Photos, Readings
+from isvqa_hf.modeling.backbones.blip.readings import Pairs, PairStates, Photos
 from isvqa_hf.modeling.backbones.blip.sets import Cues, SetHead, TokenHead
 from isvqa_hf.modeling.backbones.blip.weights import (
     DEFAULT_WEIGHTS,
@@ -30,14 +33,16 @@ from isvqa_hf.modeling.backbones.blip.weights import (
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.heads import Written, write_greedily
 from isvqa_hf.modeling.inputs import EncodedSets, QuestionFormat, Questions, Visuals
-from isvqa_hf.modeling.layers import Packing, WordEmbeddings, masked_mean, unit_scale
+from isvqa_hf.modeling.layers import Packing, WordEmbeddings, evaluating, masked_mean, unit_scale
 from isvqa_hf.modeling.loading.weights import PretrainedWeights
 from isvqa_hf.modeling.training_data import TrainingData
-from isvqa_hf.records import Example, RegionSet
+from isvqa_hf.records import Example
+from isvqa_hf.vision.extractors import ObjectExtractor, RegionExtractor
+from isvqa_hf.vision.extractors.named import DETECTOR, MAIN
 from isvqa_hf.vision.naming import LabelMatcher
 
 _LORA_RANK, _LORA_FROM_QUESTIONS, _LORA_BELOW_PHOTOS = 16, 1500, 2
-_MOST_WRITTEN = 20
+_MOST_WRITTEN, _RATED_AT_ONCE = 20, 256
 _FEWEST_EPOCHS, _MOST_EPOCHS, _LORA_QUESTION_PASSES = 2, 10, 10_000
 _FIRST_SCALE = 0.6  # On new data BLIP is too sure, and adapters have better things to learn.
 _MOST_KEPT_NUMBERS = 2**29  # Of photos' keys and values in a training step: 2 GB.
@@ -76,7 +81,7 @@ class BlipBackbone(Backbone):
         self.width, self.is_frozen = sum(self.pooling.widths), self.settings.head_only
         known = len(config.answers) - config.writes_answers
         self.register_buffer("first_tokens", torch.zeros(known, dtype=torch.long))
-        self._kept_states: FrozenStates | None = None
+        self.part_names = (DETECTOR,) * has_objects
 
     @classmethod
     def read_weights(cls, name: str, config: Any) -> PretrainedWeights:
@@ -101,10 +106,21 @@ class BlipBackbone(Backbone):
         return {
             "head_only": head_only,
             "lora_rank": 0 if head_only else _LORA_RANK,
-            "tokens_per_image": extractor.regions_per_photo,
-            "object_label_count": len(extractor.object_names),
-            "object_name_count": len(LabelMatcher(extractor.object_names).names),
+            "tokens_per_image": len(extractor.boxes),
         } | chosen
+
+    @classmethod
+    def create_extractors(
+        cls, weights: str | None, detector: str | None = None, **sizes: int | None
+    ) -> dict[str, RegionExtractor]:
+        tower = super().create_extractors(weights, **sizes)
+        return tower | ({DETECTOR: ObjectExtractor.create(detector)} if detector else {})
+
+    @classmethod
+    def part_settings(cls, extractors: Mapping[str, RegionExtractor]) -> dict[str, Any]:
+        labels = extractors[DETECTOR].object_names if DETECTOR in extractors else []
+        names = LabelMatcher(labels).names
+        return {"object_label_count": len(labels), "object_name_count": len(names)}
 
     @staticmethod
     def default_learning_rate(config: IsvqaConfig) -> float:
@@ -126,8 +142,11 @@ class BlipBackbone(Backbone):
     def new_head(self, config: IsvqaConfig) -> nn.Module:
         return TokenHead(config, self)
 
-    @torch.no_grad()
     def start(self, model: Any, data: TrainingData) -> None:
+        self.start_head(model.head, data)
+
+    @torch.no_grad()
+    def start_head(self, head: Any, data: TrainingData) -> None:
         """Answers that begin with one token share its probability by their training counts."""
         found = Counter(answer for row in data.answer_ids for answer in row)
         tokens = self.first_tokens
@@ -135,54 +154,42 @@ class BlipBackbone(Backbone):
             torch.tensor([found[n] or 0.5 for n in range(len(tokens))]).float().to(tokens.device)
         )
         totals = counts.new_zeros(data.config.vocab_size).index_add(0, tokens, counts)
-        model.head.classifier.bias[: len(tokens)] = (counts / totals[tokens]).log()
+        head.classifier.bias[: len(tokens)] = (counts / totals[tokens]).log()
         if self.objects:
             self.objects.spell(data.object_names, data.tokenizer)
         if not self.is_frozen:
-            model.head.set_scale(_FIRST_SCALE)
+            head.set_scale(_FIRST_SCALE)
 
     def order_weights(self, head: Any) -> list[Tensor]:
         followed = head.classifier.weight[:, -self.pooling.views.num_embeddings :]
         return [self.pooling.cameras.weight, self.pooling.views.weight, followed]
 
-    @property
-    def keeps_states(self) -> bool:
-        return self.is_frozen and not any(weights.requires_grad for weights in self._readers())
+    def frozen_reader(self, part: str = MAIN) -> FrozenReader | None:
+        readers = (self.embeddings, self.layers, self.decoder)
+        weights: list[Tensor] = [own for reader in readers for own in reader.parameters()]
+        if not self.is_frozen or any(own.requires_grad for own in weights):
+            return None
 
-    @contextmanager
-    def keeping_states(self, path: Path, precision: str) -> Iterator[None]:
-        outer = self._kept_states
-        with FrozenStates.open(path, self._readers(), precision) as self._kept_states:
-            try:
-                yield
-            finally:
-                self._kept_states = outer
+        def read(visuals: Visuals, set_index: Tensor, questions: Questions) -> list[Tensor]:
+            photos = Photos.of(visuals, self.settings.tokens_per_image)
+            pairs = Pairs.of(photos, set_index)
+            asked, encoded = questions.take(pairs.questions), Backbone.encode_sets(self, visuals)
+            with evaluating(*readers):
+                rows = self._read(encoded, photos, pairs, asked).as_readings(asked.mask)
+            return [rows[place] for place in pairs.questions.argsort().tolist()]
 
-    def stand_in(self, photo: RegionSet) -> RegionSet:
-        """The first token, which sums up the photo, and the detector's objects."""
-        is_object = photo.features[:, -OBJECT_COLUMNS] * bool(self.objects) > 0
-        kept = [0, *is_object.nonzero()[0]]
-        return RegionSet.of_photo(photo.features[kept], photo.boxes[kept])
-
-    def _readers(self) -> Iterator[Tensor]:
-        for part in (self.embeddings, self.layers, self.decoder):
-            yield from part.parameters()
+        return FrozenReader(part, weights, read)
 
     def encode_sets(self, visuals: Visuals) -> EncodedSets:
         """One set's keys and values are kept. A batch's are made layer by layer, to save memory."""
         memory: list[Tensor] = []
-        states = visuals.features[..., :-OBJECT_COLUMNS] if self.objects else visuals.features
-        if not (
-            torch.is_grad_enabled()
-            or torch.compiler.is_compiling()
-            or self._kept_states is not None
-        ):
-            photos = Photos.of(visuals, self.settings.tokens_per_image)
-            if len(visuals.mask) == 1:
-                tokens = states[0, photos.places[0]]
-                for layer in self.layers:
-                    memory += layers.keys_and_values(layer.cross_attention, tokens)
-        return EncodedSets(states, visuals.mask, visuals, tuple(memory))
+        is_asked_again = not (torch.is_grad_enabled() or torch.compiler.is_compiling())
+        if is_asked_again and len(visuals.mask) == 1 and visuals.features.shape[-1]:
+            places = Photos.of(visuals, self.settings.tokens_per_image).places
+            tokens = visuals.features[0, places[0]]
+            for layer in self.layers:
+                memory += layers.keys_and_values(layer.cross_attention, tokens)
+        return EncodedSets(visuals.features, visuals.mask, visuals, tuple(memory))
 
     def forward(
         self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions
@@ -191,17 +198,17 @@ class BlipBackbone(Backbone):
             set_index = torch.arange(questions.mask.shape[0], device=questions.mask.device)
         photos = Photos.of(encoded.visuals, self.settings.tokens_per_image)
         pairs, present = Pairs.of(photos, set_index), photos.mask[set_index, :, 0]
-        asked = Questions(*(part[pairs.questions] for part in questions))
+        asked = questions.take(pairs.questions)
         found = None
         if self.objects:
-            named = self.objects.named_in(*questions)[pairs.questions]
-            found, photos = self._detected(named, encoded.visuals, photos, pairs)
-        kept, is_static = self._kept_states, torch.compiler.is_compiling()
-        if kept is None or encoded.states.requires_grad or is_static:
+            named = self.objects.named_in(questions.input_ids, questions.mask)[pairs.questions]
+            found = self._detected(named, encoded.visuals.parts[DETECTOR], photos, pairs)
+        if questions.readings is None:
             read = self._read(encoded, photos, pairs, asked)
         else:
-            read = kept.recall(encoded, photos, pairs, asked, partial(self._read, encoded, photos))
-        states = read.states
+            rows = questions.readings[pairs.questions, pairs.slots]
+            read = PairStates.of_readings(rows, asked.mask.shape[1], self.words.embedding_dim)
+        states = torch.cat([masked_mean(read.words, asked.mask), read.opening], dim=1).float()
 
         def by_question(values: Tensor) -> Tensor:
             table = values.new_zeros(*present.shape, *values.shape[1:])
@@ -209,7 +216,7 @@ class BlipBackbone(Backbone):
 
         question = unit_scale(masked_mean(self.words(questions.input_ids), questions.mask))
         # Searching the whole vocabulary is wasted where nothing is combined.
-        is_combined = is_static or present.shape[1] > 1 or found
+        is_combined = torch.compiler.is_compiling() or present.shape[1] > 1 or found
         evidence = read.evidence() if is_combined else states.new_zeros(len(states))
         with torch.autocast(states.device.type, enabled=False):
             states = states.to(self.words.weight.dtype)
@@ -222,6 +229,7 @@ class BlipBackbone(Backbone):
             )
 
         def attention() -> Tensor:
+            assert read.attention is not None
             weights = shares.unsqueeze(2) * by_question(read.attention())
             regions = weights.new_zeros(len(weights), encoded.mask.shape[1])
             return regions.scatter_add(1, photos.places[set_index].flatten(1), weights.flatten(1))
@@ -234,7 +242,7 @@ class BlipBackbone(Backbone):
         return BackboneOutput(
             torch.cat(joint, dim=1),
             question,
-            attention=attention,
+            attention=attention if read.attention else None,
             write=lambda rows, count: self._write(read, asked.mask, best_pairs(rows), count),
             rate=lambda rows, answers: self._rate(read, asked.mask, best_pairs(rows), answers),
             shares=self.pooling.by_camera(shares, views),
@@ -242,18 +250,15 @@ class BlipBackbone(Backbone):
             pointing=pointing,
         )
 
-    def _detected(
-        self, named: Tensor, visuals: Visuals, photos: Photos, pairs: Pairs
-    ) -> tuple[Found, Photos]:
-        """What the detector found for each pair, and the photos without its regions."""
+    def _detected(self, named: Tensor, objects: Visuals, photos: Photos, pairs: Pairs) -> Found:
+        """What the detector found in each pair's photo."""
         assert self.objects is not None
-        objects = visuals.features[..., -OBJECT_COLUMNS:]
-        own, mask = photos.tokens(objects, pairs.photos)
-        boxes, _ = photos.tokens(visuals.boxes, pairs.photos)
-        is_patch = (objects[..., 0] == 0).gather(1, photos.places.flatten(1)).view_as(photos.mask)
-        is_patch[..., 0] = True  # A photo must keep one token, whatever a budget left of it.
-        found = self.objects(named, own * mask.unsqueeze(-1), boxes)
-        return found, photos._replace(mask=photos.mask & is_patch)
+        slots = photos.places.shape[1]
+        sets, views = pairs.photos // slots, photos.views.flatten()[pairs.photos]
+        is_own = objects.mask[sets] & (objects.views[sets] == views.unsqueeze(1))
+        return self.objects(
+            named, objects.features[sets] * is_own.unsqueeze(-1), objects.boxes[sets]
+        )
 
     def other_token_logits(self, states: Tensor) -> Tensor:
         """The decoder's logits for a first token, without those that begin a known answer."""
@@ -262,7 +267,7 @@ class BlipBackbone(Backbone):
 
     def _read(
         self, encoded: EncodedSets, photos: Photos, pairs: Pairs, asked: Questions
-    ) -> Readings:
+    ) -> PairStates:
         words = Packing(asked.mask, always=True)
         own = Groups(words, asked.mask[:, None, None])
         numbers, by_photo = pairs.by_photo(asked.mask)
@@ -296,21 +301,16 @@ class BlipBackbone(Backbone):
             weights = layers.attention_weights(layer, shown_states, keys, readers)
             return layers.singled_out(words.unpack(weights), asked.mask)
 
-        question = [
-            layers.keys_and_values(layer.cross_attention, states, words)
-            for layer in self.decoder.layers
-        ]
+        question = self._question(states, words)
         opening = torch.full_like(asked.input_ids[:, :1], self.settings.answer_token_id)
-        both = (
-            masked_mean(words.unpack(states), asked.mask),
-            self.decoder(opening, question, asked.mask),
-        )
-        return Readings(
-            torch.cat(both, dim=1).float(),
-            partial(self._evidence, both[1].detach()),
-            lambda rows: [(keys[rows], values[rows]) for keys, values in question],
-            attention,
-        )
+        opening = self.decoder(opening, question, asked.mask)[:, 0]
+        evidence = partial(self._evidence, opening.detach())
+        return PairStates(words.unpack(states), opening, evidence, attention)
+
+    def _question(self, states: Tensor, words: Packing | None = None) -> list[layers.KeysAndValues]:
+        """What each of the decoder's layers reads of the question."""
+        readers = (layer.cross_attention for layer in self.decoder.layers)
+        return [layers.keys_and_values(reader, states, words) for reader in readers]
 
     def _evidence(self, states: Tensor) -> Tensor:
         """The log probability of a photo's best answer, leaving out such as "no" and "0"."""
@@ -320,37 +320,47 @@ class BlipBackbone(Backbone):
             return logits.index_fill(1, absence, -torch.inf).amax(1)
 
     def _write(
-        self, read: Readings, mask: Tensor, pairs: Tensor, count: int
+        self, read: PairStates, mask: Tensor, pairs: Tensor, count: int
     ) -> list[list[Written]]:
         """Each of the best first tokens, continued greedily."""
-        logits = self.other_token_logits(read.states[pairs].chunk(2, dim=1)[1]).float()
+        logits = self.other_token_logits(read.opening[pairs].float()).float()
         chances, first = logits.softmax(1).topk(count := min(count, logits.shape[1], _MOST_WRITTEN))
         if len(self.first_tokens):  # The head has given the best of them its probability.
             chances = chances / chances[:, :1]
-        rows = pairs.repeat_interleave(count)
-        step = partial(self._next_logits, read.question(rows), mask[rows])
+        rows = torch.arange(len(pairs), device=pairs.device).repeat_interleave(count)
+        question = [
+            (keys[rows], values[rows]) for keys, values in self._question(read.words[pairs])
+        ]
+        step = partial(self._next_logits, question, mask[pairs][rows])
         written = write_greedily(
             first.flatten(), chances.flatten(), step, self.settings.end_token_id
         )
         return [written[start : start + count] for start in range(0, len(written), count)]
 
     def _rate(
-        self, read: Readings, mask: Tensor, pairs: Tensor, answers: list[list[int]]
+        self, read: PairStates, mask: Tensor, pairs: Tensor, answers: list[list[int]]
     ) -> Tensor:
         """On the scale of `_write`, where the best first token of no known answer has 1."""
         ended = [pairs.new_tensor([*ids, self.settings.end_token_id]) for ids in answers]
         tokens = nn.utils.rnn.pad_sequence(ended, batch_first=True, padding_value=-1)
-        states = read.states[pairs].chunk(2, dim=1)[1]
-        first = self.decoder.token_logits(states).float().gather(1, tokens[:, :1])[:, 0]
-        total = first - self.other_token_logits(states).float().amax(1)
-        question = read.question(pairs)
-        for place in range(1, tokens.shape[1]):
-            logits = self._next_logits(question, mask[pairs], tokens[:, :place].clamp(min=0))
-            total -= nn.functional.cross_entropy(
-                logits.float(), tokens[:, place], ignore_index=-1, reduction="none"
-            )
-        return total
+        distinct, rows = pairs.unique(return_inverse=True)
+        opening, question = read.opening[distinct].float(), self._question(read.words[distinct])
+        first = self.decoder.token_logits(opening).float()
+        totals = first[rows, tokens[:, 0]] - self.other_token_logits(opening).float().amax(1)[rows]
+        # Answers of one length go together, so that no padding is decoded.
+        lengths = (tokens >= 0).sum(1) - 1
+        for length in lengths[lengths > 0].unique().tolist():
+            for chosen in (lengths == length).nonzero()[:, 0].split(_RATED_AT_ONCE):
+                own, said = rows[chosen], tokens[chosen, : length + 1]
+                opened = nn.functional.pad(
+                    said[:, :-1], (1, 0), value=self.settings.answer_token_id
+                )
+                context = ((keys[own], values[own]) for keys, values in question)
+                states = self.decoder(opened, context, mask[pairs[chosen]])[:, 1:]
+                logits = self.decoder.token_logits(states).float().log_softmax(2)
+                totals[chosen] += logits.gather(2, said[:, 1:, None]).sum((1, 2))
+        return totals
 
     def _next_logits(self, question: Any, mask: Tensor, tokens: Tensor) -> Tensor:
         opened = nn.functional.pad(tokens, (1, 0), value=self.settings.answer_token_id)
-        return self.decoder.token_logits(self.decoder(opened, question, mask))
+        return self.decoder.token_logits(self.decoder(opened, question, mask)[:, -1])

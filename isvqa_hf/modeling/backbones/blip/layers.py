@@ -1,5 +1,6 @@
 """BLIP's text layers, over tokens that are packed without padding."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -95,8 +96,8 @@ class AnswerDecoder(nn.Module):
         self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
         self.token_bias = nn.Embedding(config.vocab_size, 1)
 
-    def forward(self, tokens: Tensor, question: list[KeysAndValues], mask: Tensor) -> Tensor:
-        """The state after the last of [rows, tokens]. `question` has an item for each layer."""
+    def forward(self, tokens: Tensor, question: Iterable[KeysAndValues], mask: Tensor) -> Tensor:
+        """The state after each of [rows, tokens]. `question` has an item for each layer."""
         packing = Packing(torch.ones_like(tokens, dtype=torch.bool))
         steps = torch.arange(tokens.shape[1], device=tokens.device)
         own, readers = (
@@ -106,7 +107,7 @@ class AnswerDecoder(nn.Module):
         states = packing.pack(self.embeddings(tokens))
         for layer, context in zip(self.layers, question, strict=True):
             states, _ = layer(states, own, context, readers)
-        return self.norm(self.activation(self.transform(packing.unpack(states)[:, -1])))
+        return self.norm(self.activation(self.transform(packing.unpack(states))))
 
     def token_logits(self, states: Tensor) -> Tensor:
         return functional.linear(states, self.embeddings.words.weight, self.token_bias.weight[:, 0])

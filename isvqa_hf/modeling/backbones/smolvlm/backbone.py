@@ -170,7 +170,7 @@ class VlmBackbone(Backbone):
         images = visuals.features.unflatten(1, (-1, config.tokens_per_image))
         sets, count = images.shape[:2]
         opening, before, after = (
-            self.words(torch.tensor(ids, dtype=torch.long).to(images.device, non_blocking=True))
+            self.words(torch.tensor(ids, dtype=torch.long).to(images.device))
             for ids in (config.opening_ids, config.before_image_ids, config.after_image_ids)
         )
         marked = torch.cat(
