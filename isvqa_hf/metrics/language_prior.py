@@ -41,8 +41,6 @@ def lp_score(
     """
     if not len(predictions) == len(truths) == len(question_types):
         raise IsvqaError("Give as many predictions, true answers and question types.")
-    if counts not in ("training", "predicted"):
-        raise IsvqaError(f"counts is {counts!r}. Use 'training' or 'predicted'.")
 
     wrong = [
         truth is None or answer_key(prediction) != answer_key(truth)
@@ -66,6 +64,8 @@ class LpTable:
         key: Callable[[str], str],
         counts: str = "training",
     ) -> None:
+        if counts not in ("training", "predicted"):
+            raise IsvqaError(f"counts is {counts!r}. Use 'training' or 'predicted'.")
         self.types, type_of = numbered(types)
         keys = [key(answer) if is_real_answer(answer) else "" for answer in predictions]
         cells, self.cell_of = numbered(list(zip(type_of.tolist(), keys, strict=True)))
@@ -93,6 +93,7 @@ class LpTable:
         examples: Sequence[Example],
         types: Sequence[str],
         priors: AnswerPriors,
+        counts: str = "training",
     ) -> Self:
         wrong = [
             (truth := example.agreed_answer) is None
@@ -100,7 +101,8 @@ class LpTable:
             for prediction, example in zip(predictions, examples, strict=True)
         ]
         is_official = all(example.accuracy_rule == "official" for example in examples)
-        return cls(predictions, wrong, types, priors, official_key if is_official else answer_key)
+        key = official_key if is_official else answer_key
+        return cls(predictions, wrong, types, priors, key, counts)
 
     def __call__(self, wrong: NDArray[Any], predicted: NDArray[Any]) -> NDArray[Any]:
         """From [draws, cells] sums to [draws, types + 1]: each type's LP, and then their mean."""

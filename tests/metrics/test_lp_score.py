@@ -74,6 +74,49 @@ def test_evaluate_lp_module():
         metric.compute(predictions=[*PREDICTIONS[:-1], None], **inputs)
 
 
+def test_evaluate_lp_module_takes_plain_columns_and_gives_the_trainers_figure():
+    def table(count):
+        return [
+            Example(
+                "",
+                f"{start} {n}?",
+                (f"{n // 4}.jpg",),
+                (answers[n % 3], answers[0], answers[n % 2]),
+            )
+            for n in range(count)
+            for start, answers in (("how many", "234"), ("what color", ("red", "tan", "blue")))
+        ] + [Example("", f"why is it {n}?", ("0.jpg",), ("rain",)) for n in range(12)]
+
+    training, test = table(60), table(9)
+    given = ["2", "red", "3", "blue", "2", "tan"] * 3 + ["rain"] * 12
+    expected = score(given, test, AnswerPriors.from_examples(training)).lp_score
+    metric = evaluate.load(evaluate_module_path("lp_score"))
+    columns = {
+        "train_questions": [e.question for e in training],
+        "train_answers": [e.answers if len(e.answers) > 1 else e.answers[0] for e in training],
+        "train_images": [e.images[0] for e in training],
+    }
+    metric.add(prediction=given[0], reference=test[0].answers, questions=test[0].question)
+    rest = {
+        "references": [e.answers for e in test[1:]],
+        "questions": [e.question for e in test[1:]],
+    }
+    result = metric.compute(predictions=given[1:], **rest, **columns)
+    assert (result["lp_score"], list(result["per_type"])) == (
+        expected,
+        ["how many", "what color", "(other)"],
+    )
+    by_hand = {"train_questions": ["How many vans?"] * 40, "train_answers": [2] * 30 + [3] * 10}
+    asked = {
+        "predictions": ["2", "2"],
+        "references": ["2", "3"],
+        "questions": ["How many vans?"] * 2,
+    }
+    assert metric.compute(**asked, **by_hand)["lp_score"] == pytest.approx(33.96, abs=0.01)
+    with pytest.raises(IsvqaError, match="Give `train_questions`"):
+        metric.compute(**asked)
+
+
 def test_evaluate_accuracy_module():
     metric = evaluate.load(evaluate_module_path("vqa_accuracy"))
     metric.add_batch(predictions=["two"], references=[["2", "3", "4"]])
