@@ -1,9 +1,12 @@
 """What the report's figures mean, in a sentence each."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from isvqa_hf.auditing.advice import worst_groups
+from isvqa_hf.auditing.advice import usual_error, worst_groups
 from isvqa_hf.auditing.findings import Findings
+from isvqa_hf.auditing.verdict import NEGLIGIBLE
+from isvqa_hf.metrics.wording import listed, quoted
 
 SET_PROBE_NAMES = {
     "reordered": "the photos in reverse order",
@@ -12,7 +15,6 @@ SET_PROBE_NAMES = {
     "added_3_around": "three added; its own in the middle",
     "added_3_before": "three added; its own last",
 }
-_USUAL_ERROR = 0.1
 
 
 @dataclass(frozen=True)
@@ -23,18 +25,24 @@ class Conclusion:
 
 
 def conclusions_of(findings: Findings) -> list[Conclusion]:
-    types = {name: row.accuracy for name, row in findings.per_type.items()}
+    if findings.replies.obstacle:
+        return []
+    types = {
+        name: row.accuracy
+        for name, row in findings.per_type.items()
+        if (own := findings.per_question.get(name)) and own.is_type and not own.alert
+    }
     weak = [
         Conclusion(
-            f"It is weak at the type “{name[:60]}”: {found} on {found.count:,} questions.",
-            "types",
+            f"It is weak at the type {quoted(name)}: {found} on {found.count:,} questions.",
+            "questions",
             name,
         )
         for name, found in worst_groups(types, findings.accuracy.value).items()
     ]
     sentences = {
         "leaks": _leaks(findings),
-        "views": _cameras(findings),
+        "views": _photos(findings),
         "steadiness": _steadiness(findings),
         "letters": _letters(findings),
         "handover": _handover(findings),
@@ -51,22 +59,33 @@ def _leaks(findings: Findings) -> str | None:
     return "Every question is leaked, so none shows how it does on new photos." if leaks else None
 
 
-def _cameras(findings: Findings) -> str | None:
+def _photos(findings: Findings) -> str | None:
     if not findings.views:
         return None
-    adds = {camera: gain for camera, gain in findings.views["adds"].items() if gain.sign > 0}
+    costs = findings.views["adds"]
+    adds = {photo: cost for photo, cost in costs.items() if cost.sign > 0}
     if not adds:
-        return "No single camera matters: leaving out any one costs nothing that is clear of noise."
-    best, *others = sorted(adds, key=lambda camera: -adds[camera].value)
-    close = [camera for camera in others if adds[camera].value >= (adds[best].low or 0)]
+        if any(cost.high is None for cost in costs.values()):
+            return "There are too few sets to tell what each photo adds."
+        photo = max(costs, key=lambda photo: costs[photo].high)
+        if costs[photo].high < NEGLIGIBLE:
+            return (
+                f"No single photo matters: leaving out any one costs under {NEGLIGIBLE:g} points."
+            )
+        return (
+            "These sets cannot show whether a single photo matters: leaving out photo "
+            f"{photo} may cost nothing, or up to {costs[photo].high:.0f} points."
+        )
+    best, *others = sorted(adds, key=lambda photo: -adds[photo].value)
+    close = [photo for photo in others if adds[photo].value >= (adds[best].low or 0)]
     groups = {"about as much": close, "less": others[len(close) :]}
     also = "".join(
-        f" Leaving out camera {' or '.join(sorted(own, key=int))} costs {how}."
+        f" Leaving out photo {' or '.join(sorted(own, key=int))} costs {how}."
         for how, own in groups.items()
         if own
     )
-    return f"Camera {best} matters most: leaving it out costs {adds[best]} points." + (
-        also or " No other clearly matters."
+    return f"Photo {best} matters most: leaving it out costs {adds[best]} points." + (
+        also or " No other is shown to matter."
     )
 
 
@@ -93,20 +112,36 @@ def _letters(findings: Findings) -> str | None:
 
 
 def _handover(findings: Findings) -> str | None:
-    if not findings.confidence:
+    if findings.handover is None:
         return None
-    rows = [row for row in findings.handover if row.error]
+    rows = {row.max_error: row for row in findings.handover if row.error}
     if not rows:
         return "At no confidence is it shown to be right half of the time. Check every answer."
-    row = min(rows, key=lambda row: abs(row.max_error - _USUAL_ERROR))
+    row = rows[usual_error(list(rows))]
     assert row.error
-    flag = f" (--max_error {row.max_error})" if findings.confidence["temperature"] else ""
-    if not row.confidence:
-        return (
-            f"If you accept {row.max_error:.0%} wrong answers{flag}, it can answer every question. "
-            f"It gets {row.error.value:.0f}% of these wrong."
-        )
-    return (
-        f"Hand over below {row.confidence:.0%} confidence{flag}, and it answers "
-        f"{row.answered:.0f}% of these questions, with {row.error.value:.0f}% of those wrong."
+    flag = f" (--max_error {row.max_error})" if findings.is_calibrated else ""
+    said = (
+        f"If you accept {row.max_error:.0%} wrong answers{flag}, it answers {row.answered:.0f}% of "
+        f"these questions, with {row.error.value:.0f}% of those wrong."
     )
+    if row.confidence and not row.per_question:
+        least = thresholds_shown(row.confidence for row in findings.handover)[row.confidence]
+        said += f" It hands over below {least} confidence."
+    kept = row.per_question
+    if handed := [quoted(name) for name in kept if kept[name].confidence is None]:
+        said += f" A person answers all of {listed(handed)}."
+    if rare := sum(own.rare for own in kept.values()):
+        slips = sum(own.slips for own in kept.values())
+        said += f" It lets {slips:,} of {rare:,} rare answers slip through."
+    return said
+
+
+def thresholds_shown(thresholds: Iterable[float | None]) -> dict[float | None, str]:
+    """As percentages, with the digits that tell them from each other and from certainty."""
+    values = {value for value in thresholds if value}
+    for digits in range(16):
+        shown = {value: f"{value:.{digits}%}" for value in values}
+        is_exact = all(abs(round(v, digits + 2) - v) <= (1 - v) / 20 for v in values)
+        if is_exact and len(set(shown.values())) == len(values):
+            break
+    return {None: "always", 0.0: "never", **shown}

@@ -9,15 +9,27 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from isvqa_hf.metrics.intervals import Estimate
+from isvqa_hf.metrics.wording import shortened
 
 WIDTH, NARROW = 6.5, 3.5  # Inches: the text of a one-column paper, and a phone.
 # Okabe and Ito's colours, which colour-blind readers tell apart.
 BLUE, ORANGE, GREEN, GREY = "#0072b2", "#e69f00", "#009e73", "#a7adb5"
 _PALE = ("#8ec5e8", "#f3c766", "#7fd1b9", "#e5b3d0", "#f0a97f", "#ece58a")
 _REST = "#e6e8eb"
-_CHARACTERS_PER_INCH = 16
+_LONGEST_LABEL = 130
+_SMALL_LEGEND: Any = {
+    "loc": "upper left",
+    "fontsize": 7,
+    "handlelength": 0.9,
+    "handletextpad": 0.4,
+    "columnspacing": 1,
+    "labelspacing": 0.3,
+    "borderpad": 0,
+    "borderaxespad": 0,
+}
 
 _STYLE: Any = {
     "font.size": 9,
@@ -58,15 +70,18 @@ def is_narrow() -> bool:
 
 def label(text: str, most: int) -> str:
     """Control characters would break an SVG file."""
-    shown = "".join(c if c.isprintable() else " " for c in text[: most + 1])
-    return shown if len(shown) <= most else f"{shown[: most - 1]}…"
+    return shortened(text, most)
 
 
-def type_label(name: str, after: str = "") -> str:
-    """Types often differ only in their last word, so a narrow page gives each two lines."""
-    if not is_narrow():
-        return label(name, 28) + after
-    return textwrap.fill(label(name, 40), 18, max_lines=2, placeholder="…") + after
+def wrapped(text: str, width: int | None = None) -> str:
+    """Whole, since questions that begin alike differ only further on."""
+    return textwrap.fill(shortened(text, _LONGEST_LABEL), width or (22 if is_narrow() else 44))
+
+
+def rows_height(labels: Sequence[str]) -> float:
+    """In inches, for a plot with a row for each."""
+    lines = max((name.count("\n") + 1 for name in labels), default=1)
+    return 0.65 + len(labels) * (0.1 + 0.14 * lines)
 
 
 def whiskers(estimates: Sequence[Estimate]) -> list[list[float]]:
@@ -85,40 +100,49 @@ def name_rows(axes: Axes, names: Sequence[str], places: Sequence[float] | None =
     axes.spines["left"].set_visible(False)
 
 
-def accuracy_bars(axes: Axes, rows: Mapping[str, Estimate], colors: Any = BLUE) -> None:
-    estimates = list(rows.values())
+def accuracy_bars(rows: Mapping[str, Estimate], colors: Any = BLUE) -> Figure:
+    names, estimates = list(map(wrapped, rows)), list(rows.values())
+    figure, axes = new_figure(rows_height(names))
     values = [estimate.value for estimate in estimates]
     bars = axes.barh(
         range(len(rows)), values, 0.68, xerr=whiskers(estimates), color=colors, error_kw={"lw": 0.9}
     )
     axes.bar_label(bars, [f"{value:.1f}" for value in values], padding=3, fontsize=8)
-    name_rows(axes, [label(name, 24 if is_narrow() else 36) for name in rows])
+    name_rows(axes, names)
     axes.set(xlim=(0, 100), xlabel="accuracy (%)")
+    return figure
 
 
-def stacked_shares(axes: Axes, place: float, shares: Mapping[str, float], inches: float) -> None:
-    """One bar of answers, coloured by their order and named where the name fits."""
-    axes.barh(place, 100, 0.86, color=_REST)
-    left, unnamed = 0.0, False
-    for (answer, share), color in zip(shares.items(), _PALE, strict=False):
-        axes.barh(place, share, 0.86, left, color=color, edgecolor="white", linewidth=0.5)
-        room = int(share / 100 * inches * _CHARACTERS_PER_INCH)
-        if room >= min(len(answer), 5):
-            axes.text(
-                left + share / 2,
-                place,
-                label(answer, room),
-                ha="center",
-                va="center_baseline",
-                size=7,
-            )
-        else:
-            unnamed |= share > 0
-        left += share
-    room = int((100 - left) / 100 * inches * _CHARACTERS_PER_INCH) - 2
-    if unnamed and room > 15:  # A long tail leaves thin parts, and room to list them in order.
-        names = ", ".join(answer for answer, share in shares.items() if share)
-        axes.text(
-            left + 1, place, label(f"← {names}", room), va="center_baseline", size=7, color="#444"
+def stacked_shares(blocks: Mapping[str, Mapping[str, Mapping[str, float]]]) -> Figure:
+    """For each type its name, a bar of answers for each source, and a legend of its colours."""
+    columns, width = (3, 52) if is_narrow() else (7, 105)
+    figure, axes = new_figure(1)
+    place, sources = 0.0, {}  # In lines of text.
+    for name, bars in blocks.items():
+        title = wrapped(name, width)
+        axes.text(0, place, title, va="top", size=8, weight="bold")
+        place += title.count("\n") + 1.5
+        for source, shares in bars.items():
+            widths = list(shares.values())
+            axes.barh(place, 100, 0.86, color=_REST)
+            starts = [sum(widths[:n]) for n in range(len(widths))]
+            axes.barh(place, widths, 0.86, starts, color=_PALE, edgecolor="white", linewidth=0.5)
+            sources[place], place = source, place + 1
+        answers = [*next(iter(bars.values()))]
+        is_whole = all(sum(shares.values()) > 99.9 for shares in bars.values())
+        colors = [*_PALE[: len(answers)], *[_REST] * (not is_whole)]
+        legend = axes.legend(
+            [Patch(color=color) for color in colors],
+            [label(answer, 14) for answer in [*answers, "others"][: len(colors)]],
+            bbox_to_anchor=(0, place - 0.4),
+            bbox_transform=axes.transData,
+            ncols=columns,
+            **_SMALL_LEGEND,
         )
-    axes.set_xlim(0, 100)
+        axes.add_artist(legend).set_in_layout(False)
+        place += -(-len(colors) // columns) + 0.2
+    name_rows(axes, list(sources.values()), list(sources))
+    axes.tick_params(axis="y", labelsize=7, labelcolor="#555")
+    axes.set(xlim=(0, 100), ylim=(place, 0), xlabel="share of answers (%)")
+    figure.set_figheight(0.55 + 0.15 * place)
+    return figure

@@ -9,20 +9,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from isvqa_hf.data.groups import groups_of
-from isvqa_hf.data.image_sets import SeenPhotos, keys_at_hand, sets_by_content
+from isvqa_hf.data.groups import groups_of, near_copy_keys
+from isvqa_hf.data.image_sets import (
+    SeenPhotos,
+    keys_at_hand,
+    photo_marks,
+    sets_by_content,
+    without_blanks,
+)
 from isvqa_hf.data.predictions import Prediction
 from isvqa_hf.metrics import AnswerPriors, credits, rule_for
 from isvqa_hf.metrics.accuracy import RIGHT_FROM, merge_spellings, rule_name
 from isvqa_hf.metrics.calibration import Calibration
 from isvqa_hf.metrics.intervals import SetResampler
 from isvqa_hf.metrics.language_prior import LpTable
-from isvqa_hf.metrics.questions import Breakdown
+from isvqa_hf.metrics.questions import NO_ANSWER, Breakdown, QuestionFigures
 from isvqa_hf.metrics.wording import shown_types
 from isvqa_hf.records import AttendedRegion, Example
 from isvqa_hf.text import answer_key
 
 TYPES_SHOWN = 15
+TOLERANCE = 0.1  # Where a measured amount must be called right or wrong, as a share of it.
 _LARGEST_GROUP = 0.25
 
 Shares = dict[str, float]
@@ -42,19 +49,65 @@ class Evidence:
     """Every list has one item per question. A predictions file gives only the first few."""
 
     name: str
-    answers: list[str]
-    confidences: list[float] | None = None
+    predictions: list[Prediction]
     swapped: list[str] | None = None
     zeroed: list[str] | None = None
     probes: dict[str, Probed] = field(default_factory=dict)
-    predictions: list[Prediction] | None = None  # A model's own, with what they rest on.
     attend: Callable[[list[Example]], list[list[AttendedRegion]]] | None = None
     priors: AnswerPriors | None = None
     seen: SeenPhotos | None = None
     photo_keys: dict[str, str] = field(default_factory=dict)  # As `seen` was made from.
+    shared_with_training: NDArray[np.bool_] | None = None  # Where the training data is at hand.
     history: list[dict[str, Any]] = field(default_factory=list)
     calibration: Calibration | None = None
     seen_coco: str | None = None  # A sentence on what its pretrained weights saw of COCO.
+
+    @cached_property
+    def answers(self) -> list[str]:
+        return [found["answer"] for found in self.predictions]
+
+    @cached_property
+    def _scores(self) -> list[float]:
+        return [found["score"] for found in self.predictions if found["score"] is not None]
+
+    @cached_property
+    def confidences(self) -> list[float | None] | None:
+        """None if no answer has a score, or if the scores are no probabilities."""
+        if not (self._scores and 0 <= min(self._scores) <= max(self._scores) <= 1):
+            return None
+        return [found["score"] for found in self.predictions]
+
+    @property
+    def confidence_note(self) -> str | None:
+        """Why some or all of the confidence is left out."""
+        if not self._scores:
+            return "Its answers come without a confidence (a number in `score` or `confidence`)."
+        if self.confidences is None:
+            return (
+                f"Its scores run from {min(self._scores):g} to {max(self._scores):g}, so they are "
+                "not used. Give the chance of being right, from 0 to 1 or from 0 to 100."
+            )
+        missing = sum(bool(own["answer"]) and own["score"] is None for own in self.predictions)
+        if not missing:
+            return None
+        return f"Answers without a confidence ({missing:,}) count as the least sure."
+
+    def learn_from(self, training: Sequence[Example], examples: Sequence[Example]) -> None:
+        """Take the priors from the training data, and find what it shares with `examples`."""
+        self.priors = AnswerPriors.from_examples(training)
+        both = [*examples, *training]
+        keys = near_copy_keys(both, without_blanks(both, keys_at_hand(both)))
+        self.shared_with_training = have_marks(examples, keys, photo_marks(training, keys))
+
+
+def have_marks(
+    examples: Sequence[Example], keys: Mapping[str, str], marks: frozenset[str]
+) -> NDArray[np.bool_]:
+    """Which questions have a photo or a group that is among the `marks`."""
+    keys = without_blanks(examples, keys)
+    sets = {(example.images, example.group): example for example in examples}
+    found = {name: not marks.isdisjoint(photo_marks([e], keys)) for name, e in sets.items()}
+    return np.array([found[example.images, example.group] for example in examples])
 
 
 def independent_groups(examples: Sequence[Example], keys: Mapping[str, str]) -> list[Hashable]:
@@ -115,6 +168,17 @@ class Questionnaire:
     def merits(self, answers: Sequence[str]) -> NDArray[np.float64]:
         """The credits, except that a measured amount earns by how close it is."""
         return self.breakdown.merits(answers, self.credits(answers))
+
+    def are_right(self, answers: Sequence[str]) -> NDArray[np.bool_]:
+        least = np.where(self.breakdown.is_measured, 1 - TOLERANCE - 1e-9, RIGHT_FROM)
+        return self.merits(answers) >= least
+
+    def figures(
+        self, evidence: Evidence, guessed: NDArray[Any] | None = None
+    ) -> dict[str, QuestionFigures]:
+        intervals = [found.get("interval") for found in evidence.predictions]
+        earned = self.credits(evidence.answers)
+        return self.breakdown.figures(evidence.answers, earned, guessed, intervals)
 
     def part(
         self, positions: Sequence[int], changed: Sequence[Example] | None = None
@@ -179,7 +243,7 @@ def priors_beside_mistakes(
         earned = asked.credits(answers)
         for name, answer, credit in zip(asked.prior_types, answers, earned, strict=True):
             if name in counts and credit < RIGHT_FROM:
-                counts[name].setdefault(system, Counter())[answer or "(no answer)"] += 1
+                counts[name].setdefault(system, Counter())[answer or NO_ANSWER] += 1
     return {name: shares for name, found in counts.items() if (shares := side_by_side(found, 6))}
 
 

@@ -4,20 +4,21 @@ import base64
 import io
 import os
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from html import escape
 from itertools import chain, islice, zip_longest
 
 import numpy as np
+from PIL import Image
 
-from isvqa_hf.auditing.evidence import Evidence, Questionnaire, commonest_types
+from isvqa_hf.auditing.evidence import Evidence, Questionnaire
 from isvqa_hf.data.photos import open_photo
 from isvqa_hf.data.predictions import PlacedBox
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.metrics.accuracy import RIGHT_FROM
 from isvqa_hf.records import AttendedRegion
+from isvqa_hf.text import is_real_answer
 
 _CARDS_PER_OUTCOME = 24
 # Together they keep a page under 10 MB.
@@ -26,6 +27,8 @@ _MARKUP_BYTES, _BOX_BYTES = 350, 100
 LONGEST_TEXT = 300
 _PIXELS_PER_SET = 500_000
 _LONGEST_SIDE = 448
+_MOST_BOXES = 20  # More regions on one photo are drawn as a heat map.
+_HEAT_SIDE, _HEAT_COLOR = 48, (255, 45, 149)
 
 
 @dataclass(frozen=True)
@@ -41,22 +44,30 @@ class Reply:
     answer: str
     is_right: bool
     confidence: float | None
-    regions: list[AttendedRegion]
-    shares: Sequence[float] = ()
-    photo: str = ""  # The file's name, where the answer is a photo's number.
-    objects: Sequence[list[PlacedBox]] = ()
+    regions: list[AttendedRegion]  # To be drawn as boxes.
+    heat: dict[int, str]  # By view, a picture to lay over the photo, as a data URL.
+    shares: Sequence[float]
+    photo: str  # The file's name, where the answer is a photo's number.
+    objects: Sequence[list[PlacedBox]]
+    interval: Sequence[float]
+    note: str  # Why there is no answer, or why it is in doubt.
+
+    @property
+    def has_marks(self) -> bool:
+        return bool(self.regions or self.heat or self.objects or self.shares)
 
 
 @dataclass(frozen=True)
 class Card:
     outcome: str
-    type: str
+    type: str  # Or the question itself, where it is repeated.
     question: str
     truth: str
     photos: list[Thumbnail]
     replies: list[Reply]
-    options: Sequence[str] = ()
-    is_sampled: bool = True  # Otherwise only a filter shows it.
+    options: Sequence[str]
+    is_measured: bool
+    is_sampled: bool  # Otherwise only a filter shows it.
 
 
 @dataclass(frozen=True)
@@ -70,25 +81,28 @@ def report_cards(asked: Questionnaire, evidence: Evidence) -> Gallery:
 
     Confidently wrong answers are the surest mistakes, of those given over an even chance.
     """
-    is_right = asked.credits(evidence.answers) >= RIGHT_FROM
-    confidences = np.array(evidence.confidences or [0] * len(is_right))
-    is_bold = ~is_right & (confidences > 0.5)
+    is_right = asked.are_right(evidence.answers)
+    is_blank = ~np.array([*map(is_real_answer, evidence.answers)])
+    confidences = np.nan_to_num(np.array(evidence.confidences or [0] * len(is_right), dtype=float))
+    is_bold = ~is_right & ~is_blank & (confidences > 0.5)
     outcomes = {
         "right": _shuffled(is_right),
-        "wrong": _shuffled(~is_right & ~is_bold),
+        "wrong": _shuffled(~is_right & ~is_blank & ~is_bold),
         "confidently wrong": sorted(
             _shuffled(is_bold), key=lambda position: -confidences[position]
         ),
+        "not answered": _shuffled(is_blank),
     }
     sample = _sample(asked, outcomes)
-    mistakes = [(name, n) for name in ("confidently wrong", "wrong") for n in outcomes[name]]
+    order = ("confidently wrong", "wrong", "not answered")
+    mistakes = [(name, n) for name in order for n in outcomes[name]]
     taken = set(sample)
     cards = _cards(asked, sample, [pick for pick in mistakes if pick not in taken], [evidence])
     return Gallery(cards, len(mistakes) - sum(card.outcome != "right" for card in cards))
 
 
 def comparison_cards(asked: Questionnaire, first: Evidence, second: Evidence) -> Gallery:
-    a, b = (asked.credits(evidence.answers) >= RIGHT_FROM for evidence in (first, second))
+    a, b = (asked.are_right(evidence.answers) for evidence in (first, second))
     outcomes = {"only B is right": b & ~a, "only A is right": a & ~b, "both are wrong": ~a & ~b}
     sample = _sample(asked, {name: _shuffled(chosen) for name, chosen in outcomes.items()})
     return Gallery(_cards(asked, sample, [], [first, second]))
@@ -99,21 +113,24 @@ def _shuffled(chosen: np.ndarray) -> list[int]:
     return random.Random(0).sample(positions, len(positions))
 
 
-def _in_turns(*lists: Sequence) -> list:
-    return [item for item in chain.from_iterable(zip_longest(*lists)) if item is not None]
+def _in_turns(*lists: Sequence, most: int | None = _CARDS_PER_OUTCOME) -> list:
+    return list(islice(filter(None, chain.from_iterable(zip_longest(*lists))), most))
 
 
 def _sample(asked: Questionnaire, outcomes: dict[str, list[int]]) -> list[tuple[str, int]]:
-    """The common types take turns within an outcome, and the outcomes take turns on the page."""
-    types, picks = commonest_types(asked.types), []
+    """Questions take turns within an outcome, as do a question's true answers, and the outcomes."""
+    picks = []
     for outcome, positions in outcomes.items():
-        by_type = defaultdict(list)
+        by_name: dict[str, defaultdict[str | None, list]] = {
+            name: defaultdict(list) for name in asked.breakdown.members
+        }
         for position in positions:
-            by_type[asked.types[position]].append((outcome, position))
-        picks.append(
-            list(islice(_in_turns(*(by_type[name] for name in types)), _CARDS_PER_OUTCOME))
-        )
-    return _in_turns(*picks)
+            by_name[asked.breakdown.names[position]][asked.truths[position]].append(
+                (outcome, position)
+            )
+        turns = (_in_turns(*by_truth.values()) for by_truth in by_name.values())
+        picks.append(_in_turns(*turns))
+    return _in_turns(*picks, most=None)
 
 
 def _cards(
@@ -129,14 +146,15 @@ def _cards(
     cards: list[Card] = []
     album, room = _Album(), _TEXT_BYTES
     for (outcome, position), *given in zip(chosen, *replies, strict=True):
-        example, kind = asked.examples[position], asked.types[position]
+        example, kind = asked.examples[position], asked.breakdown.names[position]
         truth = example.agreed_answer or ""
         texts = (
             example.question,
             truth,
+            truth,
             kind,
             *example.options,
-            *(reply.answer for reply in given),
+            *(reply.answer + reply.note for reply in given),
         )
         room -= _MARKUP_BYTES + sum(
             len(escape(text[:LONGEST_TEXT]).encode(errors="replace")) for text in texts
@@ -145,10 +163,10 @@ def _cards(
             break
         boxes = sum(len(reply.regions) + sum(map(len, reply.objects)) for reply in given)
         markup = len(systems) * example.image_count * _MARKUP_BYTES + boxes * _BOX_BYTES
+        markup += sum(len(address) for reply in given for address in reply.heat.values())
         photos, is_sampled = album.thumbnails(example.images, markup), len(cards) < len(sample)
-        cards.append(
-            Card(outcome, kind, example.question, truth, photos, given, example.options, is_sampled)
-        )
+        more = example.options, bool(asked.breakdown.is_measured[position]), is_sampled
+        cards.append(Card(outcome, kind, example.question, truth, photos, given, *more))
     return cards
 
 
@@ -156,24 +174,46 @@ def _replies(
     asked: Questionnaire, positions: list[int], system: Evidence, attended: int
 ) -> list[Reply]:
     """Only the first `attended` get their regions, which take another pass of the model."""
-    answers = [system.answers[position] for position in positions]
     examples = [asked.examples[position] for position in positions[:attended]]
-    regions = system.attend(examples) if system.attend else []
-    regions += [[] for _ in answers[len(regions) :]]
-    sure = [system.confidences[position] if system.confidences else None for position in positions]
-    right = (asked.credits(system.answers)[positions] >= RIGHT_FROM).tolist()
-    replies = list(map(Reply, answers, right, sure, regions))
-    if system.predictions is None:
-        return replies
-    return [
-        replace(
-            reply,
-            shares=own.get("photo_shares", ()),
-            photo=own.get("answer_photo", ""),
-            objects=own.get("objects", ()),
+    attention = system.attend(examples) if system.attend else []
+    right, replies = asked.are_right(system.answers).tolist(), []
+    for position, regions in zip_longest(positions, attention, fillvalue=[]):
+        own, heat = system.predictions[position], _heat_maps(regions)
+        replies.append(
+            Reply(
+                answer=own["answer"],
+                is_right=right[position],
+                confidence=own["score"] if system.confidences and own["answer"] else None,
+                regions=[] if heat else regions,
+                heat=heat,
+                shares=own.get("photo_shares", ()),
+                photo=own.get("answer_photo", ""),
+                objects=own.get("objects", ()),
+                interval=own.get("interval", ()),
+                note=own.get("unusable") or own.get("declined") or own.get("unfamiliar", ""),
+            )
         )
-        for reply, own in zip(replies, map(system.predictions.__getitem__, positions), strict=True)
-    ]
+    return replies
+
+
+def _heat_maps(regions: Sequence[AttendedRegion]) -> dict[int, str]:
+    """By view, on one scale for the whole set. Empty where the regions are few enough for boxes."""
+    counts = Counter(region.view for region in regions)
+    if max(counts.values(), default=0) <= _MOST_BOXES:
+        return {}
+    grids = {view: np.zeros((_HEAT_SIDE, _HEAT_SIDE)) for view in counts}
+    for region in regions:
+        left, top, right, bottom = (round(end * _HEAT_SIDE) for end in region.box)
+        cells = grids[region.view][top : max(bottom, top + 1), left : max(right, left + 1)]
+        np.maximum(cells, region.weight, out=cells)
+    least, most = min(map(np.min, grids.values())), max(map(np.max, grids.values()))
+    maps = {}
+    for view, grid in grids.items():
+        steps = np.round(15 * (grid - least) / ((most - least) or 1))  # Few steps compress well.
+        heat = Image.new("RGB", (_HEAT_SIDE, _HEAT_SIDE), _HEAT_COLOR)
+        heat.putalpha(Image.fromarray((12 * steps).astype(np.uint8)))
+        maps[view] = _embedded(heat, "png")
+    return maps
 
 
 class _Album:
@@ -207,5 +247,9 @@ def _data_url(path: str, side: int) -> str | None:
         return None
     photo.thumbnail((side, side))
     photo.info.clear()  # A comment or a place of capture must not travel with the page.
-    photo.save(buffer := io.BytesIO(), "JPEG", quality=70)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return _embedded(photo, "jpeg", quality=70)
+
+
+def _embedded(picture: Image.Image, kind: str, **options: int) -> str:
+    picture.save(buffer := io.BytesIO(), kind, **options)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -10,19 +10,23 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
+from isvqa_hf.auditing.advice import usual_error
 from isvqa_hf.auditing.comparison import Comparison
-from isvqa_hf.auditing.conclusions import SET_PROBE_NAMES, conclusions_of
+from isvqa_hf.auditing.conclusions import SET_PROBE_NAMES, conclusions_of, thresholds_shown
 from isvqa_hf.auditing.drawing import NARROW, house_style
-from isvqa_hf.auditing.evidence import TYPES_SHOWN
+from isvqa_hf.auditing.evidence import TOLERANCE, TYPES_SHOWN
 from isvqa_hf.auditing.findings import Findings
 from isvqa_hf.auditing.gallery import LONGEST_TEXT, Gallery
 from isvqa_hf.auditing.plots import comparison_plots, report_plots
 from isvqa_hf.auditing.verdict import BASELINE_NAMES
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.kinds import amount_text
+from isvqa_hf.metrics.wording import shortened
 from isvqa_hf.utils.files import atomic_write, require_writable, write_json
 
 GENERATOR = "isvqa_hf"
-_PLOT_NAMES = "baselines types rare mistakes counts answers views confidence history differences"
+_PLOT_NAMES = """baselines amounts types truths rare mistakes counts answers views confidence
+history differences lp"""
 
 
 def companions(page: Path) -> tuple[Path, Path]:
@@ -59,7 +63,16 @@ def as_json(figures: Findings | Comparison) -> dict[str, Any]:
 
 
 def write_report(page: Path, findings: Findings, gallery: Gallery, data_name: str) -> None:
-    parts = {"conclusions": conclusions_of(findings), "probe_names": SET_PROBE_NAMES}
+    rows, questions = findings.handover or [], list(findings.per_question.values())
+    thresholds = [kept.confidence for row in rows for kept in (row, *row.per_question.values())]
+    shown = [q for n, q in enumerate(questions) if n < TYPES_SHOWN or q.alert or not q.is_type]
+    parts = {
+        "conclusions": conclusions_of(findings),
+        "probe_names": SET_PROBE_NAMES,
+        "questions": sorted(shown, key=lambda own: not own.only_guesses),
+        "thresholds": thresholds_shown(thresholds),
+        "usual_error": usual_error([row.max_error for row in rows]) if rows else None,
+    }
     _write(
         page, "report.html", findings, report_plots, gallery=gallery, data_name=data_name, **parts
     )
@@ -94,11 +107,13 @@ def _write(
     templates.filters["show"] = lambda value, spec="": (
         "n/a" if value is None else format(value, spec)
     )
+    templates.filters |= {"amount": amount_text, "short": shortened}
     html = templates.get_template(template).render(
         generator=GENERATOR,
         figures=figures,
         plots={name: (_data_url(plots[name]), address) for name, address in narrow.items()},
         longest=LONGEST_TEXT,
+        tolerance=TOLERANCE,
         baseline_names=BASELINE_NAMES,
         types=list(figures.per_type.items())[:TYPES_SHOWN],
         **parts,

@@ -1,6 +1,7 @@
 """The plots of a report and of a comparison. Call them within `house_style`."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from isvqa_hf.auditing import drawing
-from isvqa_hf.auditing.comparison import Comparison
+from isvqa_hf.auditing.comparison import Comparison, Paired
 from isvqa_hf.auditing.drawing import (
     BLUE,
     GREEN,
@@ -17,70 +18,103 @@ from isvqa_hf.auditing.drawing import (
     is_narrow,
     label,
     new_figure,
-    type_label,
+    wrapped,
 )
 from isvqa_hf.auditing.evidence import TYPES_SHOWN, Shares
 from isvqa_hf.auditing.findings import Findings, TypeFindings
 from isvqa_hf.auditing.verdict import BASELINE_NAMES
 from isvqa_hf.metrics.intervals import Estimate
-
-_ROW = 0.24  # Inches.
-_MARGINS = 0.65
+from isvqa_hf.metrics.questions import QuestionFigures
 
 
 def report_plots(findings: Findings) -> dict[str, Figure]:
     types = dict(islice(findings.per_type.items(), TYPES_SHOWN))
-    optional: dict[str, tuple[Any, Any]] = {
-        "mistakes": (_mistakes, findings.priors_beside_mistakes),
+    history = {"eval_accuracy": "validation accuracy (%)"}
+    history |= {"eval_lp_score": "validation LP score"} if findings.shows_lp else {}
+    parts: dict[str, tuple[Any, Any]] = {
+        "baselines": (_baselines, findings),
+        "amounts": (partial(_amounts, findings.per_question), findings.amounts),
         "counts": (_counts, findings.per_count),
-        "answers": (_answers, findings.commonest_answers),
         "views": (_views, findings.views),
         "confidence": (_confidence, findings.confidence),
-        "history": (_history, findings.history),
+        "history": (partial(_history, history), findings.history),
     }
-    always = {"baselines": _baselines(findings), "types": _types(types), "rare": _rare(types)}
-    return always | {name: draw(figures) for name, (draw, figures) in optional.items() if figures}
+    if findings.shows_types:
+        truths = {
+            name: {"true": row.answer_shares} for name, row in types.items() if row.answer_shares
+        }
+        accuracies = {
+            f"{name} ({row.accuracy.count:,})": row.accuracy for name, row in types.items()
+        }
+        parts |= {
+            "types": (drawing.accuracy_bars, accuracies),
+            "truths": (drawing.stacked_shares, truths),
+            "rare": (_rare, types),
+            "mistakes": (drawing.stacked_shares, findings.priors_beside_mistakes),
+            "answers": (_answers, findings.commonest_answers),
+        }
+    return {name: draw(figures) for name, (draw, figures) in parts.items() if figures}
 
 
 def comparison_plots(comparison: Comparison) -> dict[str, Figure]:
-    plots = {"differences": _differences(comparison)}
+    rows = {name: row.accuracy for name, row in comparison.shown.items() if row.accuracy}
+    plots = {}
+    if rows:
+        overall = (
+            {"all questions": comparison.accuracy} if rows.keys() == comparison.shown.keys() else {}
+        )
+        plots["differences"] = _differences(overall | rows, "accuracy")
+    if comparison.shows_lp and comparison.lp_score:
+        types = islice(comparison.per_type.items(), TYPES_SHOWN)
+        rows = {name: row["lp_score"] for name, row in types if row["lp_score"]}
+        plots["lp"] = _differences({"all questions": comparison.lp_score} | rows, "LP score")
     if comparison.priors_beside_mistakes:
-        plots["mistakes"] = _mistakes(comparison.priors_beside_mistakes)
+        plots["mistakes"] = drawing.stacked_shares(comparison.priors_beside_mistakes)
     return plots
 
 
-def _type_rows(count: int) -> float:
-    """Their height, with two lines for each on a narrow page."""
-    return count * (0.34 if is_narrow() else _ROW)
-
-
 def _baselines(findings: Findings) -> Figure:
-    rows = {"the model": findings.accuracy}
-    rows |= {BASELINE_NAMES[name]: estimate for name, estimate in findings.baselines.items()}
-    figure, axes = new_figure(_MARGINS + _ROW * len(rows))
-    drawing.accuracy_bars(axes, rows, [BLUE] + [GREY] * len(findings.baselines))
-    return figure
+    estimates = findings.closeness or {"model": findings.accuracy} | findings.baselines
+    rows = {BASELINE_NAMES.get(name, "the model"): own for name, own in estimates.items()}
+    return drawing.accuracy_bars(rows, [BLUE] + [GREY] * len(findings.baselines))
 
 
-def _types(types: Mapping[str, TypeFindings]) -> Figure:
-    figure, (left, right) = new_figure(_MARGINS + _type_rows(len(types)), 2, width_ratios=[2, 3])
-    drawing.accuracy_bars(left, {f"{n}": row.accuracy for n, row in enumerate(types.values())})
-    drawing.name_rows(
-        left, [type_label(name, f" ({row.accuracy.count:,})") for name, row in types.items()]
+def _amounts(
+    questions: Mapping[str, QuestionFigures], amounts: Mapping[str, list[list[float]]]
+) -> Figure:
+    columns = 1 if is_narrow() else 2
+    lines = -(-len(amounts) // columns)
+    figure = Figure(
+        (drawing.NARROW if is_narrow() else drawing.WIDTH, 3.3 * lines), layout="constrained"
     )
-    for place, row in enumerate(types.values()):
-        drawing.stacked_shares(right, place, row.answer_shares, inches=1.7 if is_narrow() else 2.4)
-    drawing.name_rows(right, [type_label(name) if is_narrow() else "" for name in types])
-    right.set_xlabel("true answers (%)")
+    for number, (name, points) in enumerate(amounts.items(), start=1):
+        axes = figure.add_subplot(lines, min(columns, len(amounts)), number, box_aspect=1)
+        amount = questions[name].amount
+        assert amount
+        axes.axline((amount.constant,) * 2, slope=1, color="#444", lw=0.8, label="right")
+        axes.axhline(amount.constant, color=ORANGE, ls="--", lw=1, label="best constant")
+        if ranges := [(true, *ends) for true, _, *ends in points if ends]:
+            axes.vlines(*zip(*ranges, strict=True), color=BLUE, alpha=0.2, lw=0.8, label="interval")
+        # Counts fall on the same spots, so a dot's size says how many it holds.
+        spots, counts = np.unique([point[:2] for point in points], axis=0, return_counts=True)
+        sizes = 10 + 130 * (counts - 1) / max(counts.max() - 1, 12)
+        axes.scatter(*spots.T, sizes, BLUE, alpha=0.7, linewidths=0, zorder=3)
+        ends = min(*axes.get_xlim(), *axes.get_ylim()), max(*axes.get_xlim(), *axes.get_ylim())
+        unit = f" ({label(amount.unit, 24)})" if amount.unit else ""
+        axes.set(xlim=ends, ylim=ends, xlabel=f"true{unit}", ylabel=f"predicted{unit}")
+        axes.set_title(wrapped(name, 40))
+        axes.locator_params(integer=not amount.is_measured)
+        axes.legend(loc="upper left", fontsize=7)
     return figure
 
 
 def _rare(types: Mapping[str, TypeFindings]) -> Figure:
-    figure, axes = new_figure(_MARGINS + 0.2 + _type_rows(len(types)))
+    names = list(map(wrapped, types))
+    figure, axes = new_figure(0.2 + drawing.rows_height(names))
     for name, color, marker, shift in (("frequent", BLUE, "o", -0.13), ("rare", ORANGE, "s", 0.13)):
         rows = [getattr(row, f"{name}_answers") for row in types.values()]
         _dots(axes, rows, shift, color=color, marker=marker, label=f"{name} answers")
-    drawing.name_rows(axes, list(map(type_label, types)))
+    drawing.name_rows(axes, names)
     axes.set(xlim=(-1, 101), xlabel="accuracy (%)")
     figure.legend(loc="outside upper right", ncols=2)
     return figure
@@ -93,34 +127,11 @@ def _dots(axes: Any, rows: list[Estimate | None], shift: float = 0, **style: Any
     axes.grid(axis="y", color="#eceef0")
 
 
-def _mistakes(types: Mapping[str, Mapping[str, Shares]]) -> Figure:
-    rows = sum(map(len, types.values()))
-    figure, axes = new_figure(_MARGINS + 0.16 * rows + (0.16 if is_narrow() else 0.07) * len(types))
-    place, sources, middles = 0.0, {}, []
-    for bars in types.values():
-        middles.append(place + (len(bars) - 1) / 2)
-        for source, shares in bars.items():
-            drawing.stacked_shares(axes, place, shares, inches=1.6 if is_narrow() else 4.0)
-            sources[place] = source
-            place += 1
-        place += 1 if is_narrow() else 0.45
-    drawing.name_rows(axes, list(sources.values()), list(sources))
-    axes.tick_params(axis="y", labelsize=7, labelcolor="#555", labelleft=False, labelright=True)
-    names = axes.secondary_yaxis("left")
-    names.set_yticks(middles, list(map(type_label, types)))
-    names.tick_params(length=0)
-    names.spines["left"].set_visible(False)
-    axes.set_xlabel("share of answers (%)")
-    return figure
-
-
 def _counts(counts: Mapping[str, Estimate]) -> Figure:
     if is_narrow():
-        figure, axes = new_figure(_MARGINS + _ROW * len(counts))
-        drawing.accuracy_bars(
-            axes, {f"count {n} ({row.count:,})": row for n, row in counts.items()}
+        return drawing.accuracy_bars(
+            {f"count {n} ({row.count:,})": row for n, row in counts.items()}
         )
-        return figure
     figure, axes = new_figure(2.3)
     rows = list(counts.values())
     values, whiskers = [row.value for row in rows], drawing.whiskers(rows)
@@ -153,11 +164,9 @@ def _answers(sources: Mapping[str, Shares]) -> Figure:
 
 
 def _views(views: Mapping[str, Any]) -> Figure:
-    rows = {f"all images ({views['all'].count:,})": views["all"]}
-    rows |= {f"without image {view}": estimate for view, estimate in views["without"].items()}
-    figure, axes = new_figure(_MARGINS + _ROW * len(rows))
-    drawing.accuracy_bars(axes, rows, [BLUE] + [GREY] * (len(rows) - 1))
-    return figure
+    rows = {f"all photos ({views['all'].count:,})": views["all"]}
+    rows |= {f"without photo {view}": estimate for view, estimate in views["without"].items()}
+    return drawing.accuracy_bars(rows, [BLUE] + [GREY] * (len(rows) - 1))
 
 
 def _confidence(confidence: Mapping[str, Any]) -> Figure:
@@ -179,10 +188,9 @@ def _confidence(confidence: Mapping[str, Any]) -> Figure:
     return figure
 
 
-def _history(history: list[dict[str, Any]]) -> Figure:
-    figure, both = new_figure(2.2, 2)
-    measures = {"eval_accuracy": "validation accuracy (%)", "eval_lp_score": "validation LP score"}
-    for axes, (key, name), color in zip(both, measures.items(), (BLUE, GREEN), strict=True):
+def _history(measures: Mapping[str, str], history: list[dict[str, Any]]) -> Figure:
+    figure, panels = new_figure(2.2, len(measures), squeeze=False)
+    for axes, (key, name), color in zip(panels.flat, measures.items(), (BLUE, GREEN), strict=False):
         epochs, values = ([entry.get(k, np.nan) for entry in history] for k in ("epoch", key))
         axes.plot(epochs, values, color=color, marker="o", ms=3 if len(history) < 50 else 0)
         axes.set(xlabel="epoch", ylabel=name)
@@ -190,18 +198,14 @@ def _history(history: list[dict[str, Any]]) -> Figure:
     return figure
 
 
-def _differences(comparison: Comparison) -> Figure:
-    types = dict(islice(comparison.per_type.items(), TYPES_SHOWN))
-    measures = {"accuracy": "accuracy", "lp_score": "LP score"}
-    measures = {key: name for key, name in measures.items() if getattr(comparison, key)}
-    height = _MARGINS + _ROW * (len(types) + 1)
-    figure, panels = new_figure(height, len(measures), sharey=True, squeeze=False)
-    for axes, (key, name) in zip(panels.flat, measures.items(), strict=True):
-        rows = [getattr(comparison, key), *(row[key] for row in types.values())]
-        axes.axvline(0, color="#444", lw=0.7)
-        for within_noise, color in ((True, GREY), (False, BLUE)):
-            shown = [r.difference if r and r.within_noise == within_noise else None for r in rows]
-            _dots(axes, shown, color=color, marker="o")
-        drawing.name_rows(axes, ["all questions", *map(type_label, types)])
-        axes.set_xlabel(f"{name}, B less A (points)")
+def _differences(rows: Mapping[str, Paired], measure: str) -> Figure:
+    names = list(map(wrapped, rows))
+    figure, axes = new_figure(0.2 + drawing.rows_height(names))
+    axes.axvline(0, color="#444", lw=0.7)
+    for is_noise, color, name in ((True, GREY, "within noise"), (False, BLUE, "clear")):
+        shown = [row.difference if row.within_noise == is_noise else None for row in rows.values()]
+        _dots(axes, shown, color=color, marker="o", label=name)
+    drawing.name_rows(axes, names)
+    axes.set_xlabel(f"{measure}, B less A")
+    figure.legend(loc="outside upper right", ncols=2)
     return figure

@@ -17,9 +17,10 @@ from isvqa_hf.auditing.evidence import Evidence, Probed
 from isvqa_hf.data.image_sets import keys_at_hand
 from isvqa_hf.data.photos import with_blank_photos
 from isvqa_hf.data.splits import can_swap, swap_image_sets
+from isvqa_hf.kinds import amount_of
 from isvqa_hf.limits import MAX_IMAGES_PER_SET
 from isvqa_hf.records import Example
-from isvqa_hf.text import answer_key, asks_for_count, asks_yes_or_no, parse_count, words_of
+from isvqa_hf.text import answer_key, asks_for_count, asks_yes_or_no, words_of
 
 _PHOTO = r"(?:photo(?:graph)?|image|picture|pic|view|camera|cam|frame|shot)s?"
 _PLACE = (
@@ -53,7 +54,7 @@ def survives_added_photos(example: Example) -> bool:
         return False
     if (key := answer_key(truth, question)) in ("yes", "no") or asks_yes_or_no(question):
         return key == "yes" and bool(_ASKS_FOR_ANY.match(question))
-    return parse_count(truth) is None
+    return amount_of(truth) is None
 
 
 def survives_rotation(example: Example) -> bool:

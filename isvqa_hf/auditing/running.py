@@ -18,7 +18,6 @@ from isvqa_hf.data.predictions import Prediction
 from isvqa_hf.data.reading import Problems
 from isvqa_hf.inference.protocol import Predictor
 from isvqa_hf.inference.writers import FunctionPredictor
-from isvqa_hf.metrics import AnswerPriors
 from isvqa_hf.records import Example
 from isvqa_hf.utils.files import PathLike
 from isvqa_hf.vision.keys import key_finder
@@ -65,12 +64,9 @@ class Probe:
 
     def _evidence(self, name: str, found: list[Prediction], keys: dict[str, str]) -> Evidence:
         record = self.predictor.record
-        confidences = [score for prediction in found if (score := prediction["score"]) is not None]
         return Evidence(
             name,
-            answers=[prediction["answer"] for prediction in found],
-            confidences=confidences if len(confidences) == len(found) else None,
-            predictions=found,
+            found,
             attend=lambda some: self.predictor.attend(some, self.region_store),
             priors=record.priors,
             seen=record.seen,
@@ -87,6 +83,7 @@ def audit(
     output: PathLike | None = None,
     train_dataset: Data | None = None,
     probe_questions: int = PROBE_QUESTIONS,
+    lp: bool = False,
 ) -> Findings:
     """Find out whether a system looks, and write the report to `output` if that is given.
 
@@ -94,6 +91,7 @@ def audit(
         system: A predictor, or a function as `FunctionPredictor` takes it.
         train_dataset: For LP and guessing (default: what the model's folder keeps of it).
         probe_questions: The most questions in each probe of a set's photos or of options.
+        lp: Show the LP score for a checklist too.
     """
     require_answers(examples := examples_of(dataset))
     if output:
@@ -101,10 +99,9 @@ def audit(
     predictor: Any = system if hasattr(system, "record") else FunctionPredictor(system)
     name = getattr(system, "__name__", "the model")
     evidence = Probe(predictor).fully(name, examples, probe_questions)
-    priors = (
-        AnswerPriors.from_examples(examples_of(train_dataset)) if train_dataset else evidence.priors
-    )
-    findings = analyze(asked := Questionnaire(examples, priors), evidence)
+    if training := examples_of(train_dataset) if train_dataset else []:
+        evidence.learn_from(training, examples)
+    findings = analyze(asked := Questionnaire(examples, evidence.priors), evidence, lp=lp)
     if output:
         write_report(Path(output), findings, report_cards(asked, evidence), "the data")
     return findings

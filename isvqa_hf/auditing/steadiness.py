@@ -1,4 +1,4 @@
-"""What the probes show: how answers move when a camera, the order or the options change."""
+"""What the probes show: how answers move when a photo, the order or the options change."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from isvqa_hf.auditing.evidence import Evidence, Probed, Questionnaire
+from isvqa_hf.auditing.evidence import TOLERANCE, Evidence, Probed, Questionnaire
 from isvqa_hf.auditing.probes import ADDED
 from isvqa_hf.metrics.accuracy import RIGHT_FROM
 from isvqa_hf.metrics.intervals import Estimate
@@ -43,8 +43,12 @@ def set_shifts(asked: Questionnaire, evidence: Evidence) -> dict[str, Shift]:
 def _shift(asked: Questionnaire, answers: list[str], probe: Probed) -> Shift:
     part, plain = asked.part(probe.positions), [answers[n] for n in probe.positions]
     pairs = zip(part.examples, plain, probe.answers, strict=True)
-    changed = [float(example.key_of(a) != example.key_of(b)) for example, a, b in pairs]
-    before, after = part.credits(plain), part.credits(probe.answers)
+    was, now = part.breakdown.amounts(plain), part.breakdown.amounts(probe.answers)
+    is_near = part.breakdown.is_measured & (np.abs(now - was) <= TOLERANCE * np.abs(was))
+    changed = (
+        np.array([example.key_of(a) != example.key_of(b) for example, a, b in pairs]) & ~is_near
+    )
+    before, after = part.merits(plain), part.merits(probe.answers)
     mean = part.resampler.accuracy
     return Shift(
         mean(changed), mean(before), mean(after), part.resampler.difference(after - before)
@@ -52,26 +56,26 @@ def _shift(asked: Questionnaire, answers: list[str], probe: Probed) -> Shift:
 
 
 def view_findings(asked: Questionnaire, evidence: Evidence) -> dict[str, Any] | None:
-    """A set that lacks a camera keeps its answer when that camera is left out."""
+    """A set that lacks a photo keeps its answer when that photo is left out."""
     probes = evidence.probes
-    cameras = [name.removeprefix("without_") for name in probes if name.startswith("without_")]
-    if not cameras:
+    views = [name.removeprefix("without_") for name in probes if name.startswith("without_")]
+    if not views:
         return None
-    positions = sorted({n for camera in cameras for n in probes[f"only_{camera}"].positions})
-    part = asked.part(positions)
+    positions = sorted({n for view in views for n in probes[f"only_{view}"].positions})
+    part, plain = asked.part(positions), [evidence.answers[n] for n in positions]
 
-    def credits(probe: Probed, others: list[str] | None) -> Any:
-        given = dict(zip(probe.positions, probe.answers, strict=True))
-        return part.credits([given.get(n, others[n] if others else "") for n in positions])
+    def answers(name: str, others: list[str]) -> list[str]:
+        given = dict(zip(probes[name].positions, probes[name].answers, strict=True))
+        return [given.get(n, other) for n, other in zip(positions, others, strict=True)]
 
-    earned = part.credits([evidence.answers[n] for n in positions])
-    alone = np.max([credits(probes[f"only_{camera}"], None) for camera in cameras], axis=0)
-    without = {camera: credits(probes[f"without_{camera}"], evidence.answers) for camera in cameras}
+    earned, blanks = part.merits(plain), [""] * len(plain)
+    alone = np.any([part.are_right(answers(f"only_{view}", blanks)) for view in views], axis=0)
+    without = {view: part.merits(answers(f"without_{view}", plain)) for view in views}
     return {
         "all": part.resampler.accuracy(earned),
         "without": {view: part.resampler.accuracy(left) for view, left in without.items()},
         "adds": {view: part.resampler.difference(earned - left) for view, left in without.items()},
-        "need_several": part.resampler.accuracy((earned >= RIGHT_FROM) & (alone < RIGHT_FROM)),
+        "need_several": part.resampler.accuracy(part.are_right(plain) & ~alone),
     }
 
 

@@ -1,11 +1,12 @@
 """Whether a model looks, from the measurements alone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from isvqa_hf.metrics.intervals import Estimate
+from isvqa_hf.metrics.questions import QuestionFigures, guessed_titles
 
-# A loss that is surely under this many points is no use of the images to speak of.
+# A loss that is surely under this many points is no use of the photos to speak of.
 NEGLIGIBLE = 2.0
 _FEWEST_SETS = 10
 
@@ -13,15 +14,15 @@ BASELINE_NAMES = {
     "commonest_answer": "commonest answer",
     "guessing": "guessing from the wording",
     "question_only": "question-only model",
-    "images_zeroed": "images zeroed",
-    "images_swapped": "images swapped",
+    "images_zeroed": "photos blanked",
+    "images_swapped": "photos swapped",
 }
-# The baselines that see no image, as a sentence names them. The first wins a tie.
+# The baselines that see no photo, as a sentence names them. The first wins a tie.
 _BLIND_RIVALS = {
     "guessing": "guessing from the wording",
     "question_only": "the question-only model",
     "commonest_answer": "always giving the commonest answer",
-    "images_zeroed": "its own answers with the images zeroed",
+    "images_zeroed": "its own answers with the photos blanked",
 }
 
 
@@ -32,26 +33,33 @@ class Verdict:
     reason: str
 
 
-def judge(accuracy: Estimate, leads: Mapping[str, Estimate], image_sets: int) -> Verdict:
-    """By swapped images. Zeroed ones are strange input, and can upset a model that never looks."""
+def judge(
+    accuracy: Estimate,
+    leads: Mapping[str, Estimate],
+    groups: int,
+    questions: Iterable[QuestionFigures] = (),
+) -> Verdict:
+    """By swapped photos. Blank ones are strange input, and can upset a model that never looks."""
     guessing = _beside_guessing(leads)
     lead = leads.get("images_swapped")
-    if image_sets < _FEWEST_SETS:
-        reason = f"A verdict needs {_FEWEST_SETS} image sets, and this data has {image_sets}."
-        return Verdict(None, "Too few image sets to tell.", reason + guessing)
+    if groups < _FEWEST_SETS:
+        reason = f"A verdict needs {_FEWEST_SETS} unrelated sets, and this data has {groups}."
+        return Verdict(None, "Too few sets to tell.", reason + guessing)
     if lead is None or lead.high is None:
-        reason = "That takes its answers with the images swapped (--swapped_predictions)."
+        reason = "That takes its answers with the photos swapped (--swapped_predictions)."
         return Verdict(None, "Its answers alone cannot show whether it looks.", reason + guessing)
 
-    swapped = f"With another set's images it scores {accuracy.value - lead.value:.1f}"
+    swapped = f"With another set's photos it scores {accuracy.value - lead.value:.1f}"
     reason = f"{swapped}, and with the right ones {accuracy.value:.1f}: a gain of {lead} points."
     if lead.high < NEGLIGIBLE:
         headline = "It barely looks." if lead.sign > 0 else "It does not look."
         return Verdict(False, headline, reason + guessing)
     if lead.sign <= 0:
-        return Verdict(None, "Too close to tell.", f"{reason} More image sets would settle it.")
+        return Verdict(None, "Too close to tell.", f"{reason} More sets would settle it.")
     if any(leads[name].sign <= 0 for name in _BLIND_RIVALS if name in leads):
         return Verdict(True, "It looks, but does no better than guessing.", reason + guessing)
+    if guessed := guessed_titles(questions):
+        return Verdict(True, f"It looks, but only guesses at {guessed}.", reason + guessing)
     return Verdict(True, "It looks.", reason + guessing)
 
 

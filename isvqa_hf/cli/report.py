@@ -1,10 +1,16 @@
-"""Show whether a model uses the images or guesses from the words, as one HTML page."""
+"""Show whether a model uses the photos or guesses from the words, as one HTML page."""
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from isvqa_hf.cli import models, options
+from isvqa_hf.cli.score import add_scoring, read_predictions
 from isvqa_hf.errors import IsvqaError
+
+if TYPE_CHECKING:
+    from isvqa_hf.auditing.evidence import Evidence
+    from isvqa_hf.records import Example
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: none).",
     )
     options.add_probe_questions(parser)
-    for kind, hint in (("swapped", "with another set's images"), ("zeroed", "with blank images")):
+    for kind, hint in (("swapped", "with another set's photos"), ("zeroed", "with blank photos")):
         parser.add_argument(
             f"--{kind}_predictions",
             type=Path,
@@ -28,10 +34,52 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
     parser.add_argument(
         "--question_only",
-        help="A model that sees no image, or its predictions, as a baseline (default: none).",
+        help="A model that sees no photo, or its predictions, as a baseline (default: none).",
     )
     parser.add_argument("--output", required=True, type=Path, help="The .html file to write.")
-    models.add_arguments(parser)
+    add_auditing(parser)
+
+
+def add_auditing(parser: argparse.ArgumentParser) -> None:
+    """What `compare` takes too."""
+    add_scoring(
+        parser,
+        "The training data, for LP and guessing (default: what the model folder keeps of it).",
+    )
+    options.add_region_store(parser)
+    models.add_running(parser)
+    options.add_json(parser)
+
+
+def gather(
+    name: str, examples: "list[Example]", args: argparse.Namespace, fully: bool = False
+) -> "Evidence":
+    """A model's answers, with the probes if `fully`, or those of a file."""
+    if options.is_predictions_file(name):
+        from isvqa_hf.auditing.evidence import Evidence
+
+        return Evidence(models.short_name(name), read_predictions(args, name, examples))
+
+    predictor = models.load_predictor(args, name, is_only_one=fully)
+
+    from isvqa_hf.auditing.running import Probe
+
+    probe = Probe(predictor, args.region_store)
+    if fully:
+        return probe.fully(models.short_name(name), examples, args.probe_questions)
+    return probe.plainly(models.short_name(name), examples)
+
+
+def _gather_probes(file: str, examples: "list[Example]", args: argparse.Namespace) -> "Evidence":
+    """From the answers to the table of `isvqa probes`, which is planned again here."""
+    from isvqa_hf.auditing import probes
+    from isvqa_hf.auditing.evidence import Evidence
+
+    plan = probes.exported_probes(examples, args.probe_questions)
+    found = read_predictions(args, file, probes.questions_of(plan))
+    evidence = Evidence(models.short_name(file), found[: len(examples)])
+    probes.add_to(evidence, probes.answered(plan, (own["answer"] for own in found)))
+    return evidence
 
 
 def run(args: argparse.Namespace) -> None:
@@ -41,43 +89,42 @@ def run(args: argparse.Namespace) -> None:
     from isvqa_hf.auditing.gallery import report_cards
     from isvqa_hf.auditing.pages import as_json, check_page, companions, write_report
     from isvqa_hf.auditing.verdict import BASELINE_NAMES
-    from isvqa_hf.data.image_sets import SeenPhotos, keys_at_hand, photo_marks
-    from isvqa_hf.metrics import AnswerPriors
 
     if sum(map(bool, (args.model, args.predictions, args.probe_predictions))) != 1:
         raise IsvqaError("Name a model folder, or else give --predictions FILE.")
     check_page(args.output)
     examples, training = options.read_splits(args)
     given = {
-        kind: options.read_predictions(args, path, examples)[0]
+        kind: [own["answer"] for own in read_predictions(args, path, examples)]
         for kind in ("swapped", "zeroed")
         if (path := getattr(args, f"{kind}_predictions"))
     }
-    blind = (
-        models.gather(args.question_only, examples, args).answers if args.question_only else None
-    )
+    blind = gather(args.question_only, examples, args).answers if args.question_only else None
     if args.probe_predictions:
-        evidence = models.gather_probes(args.probe_predictions, examples, args)
+        evidence = _gather_probes(args.probe_predictions, examples, args)
     else:
-        evidence = models.gather(args.model or args.predictions, examples, args, fully=True)
+        evidence = gather(args.model or args.predictions, examples, args, fully=True)
     vars(evidence).update(given)
-    if training and evidence.seen is None:
-        evidence.photo_keys = keys_at_hand(examples + training)
-        evidence.seen = SeenPhotos(photo_marks(training, evidence.photo_keys))
+    if training:
+        evidence.learn_from(training, examples)
 
-    priors = AnswerPriors.from_examples(training) if training else evidence.priors
-    asked = Questionnaire(examples, priors, args.accuracy_rule)
-    findings = analyze(asked, evidence, blind)
+    asked = Questionnaire(examples, evidence.priors, args.accuracy_rule)
+    findings = analyze(asked, evidence, blind, args.lp)
     write_report(
         args.output, findings, report_cards(asked, evidence), models.short_name(args.data[0])
     )
     if args.json:
         options.print_json(as_json(findings))
         return
-    print(f"{findings.verdict.headline} {findings.verdict.reason}", *findings.warnings, sep="\n")
-    print(f"  {findings.accuracy:5.1f}  accuracy")
-    for name, estimate in findings.baselines.items():
-        print(f"  {estimate:5.1f}  {BASELINE_NAMES[name]}")
+    verdict = f"{findings.verdict.headline} {findings.verdict.reason}"
+    print(verdict, *findings.alerts, *findings.warnings, sep="\n")
+    title = (
+        "score, in which an amount earns by how close it is" if findings.closeness else "accuracy"
+    )
+    for name, own in (
+        findings.closeness or {"model": findings.accuracy} | findings.baselines
+    ).items():
+        print(f"  {own:5.1f}  {BASELINE_NAMES.get(name, title)}")
     for conclusion in conclusions_of(findings):
         print(options.printable(conclusion.text))
     print(

@@ -3,8 +3,13 @@
 import argparse
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from isvqa_hf.cli import options
+
+if TYPE_CHECKING:
+    from isvqa_hf.data.predictions import Prediction
+    from isvqa_hf.records import Example
 
 _TYPES_SHOWN = 15
 
@@ -13,19 +18,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--predictions", required=True, type=Path, help="A file of any system's answers."
     )
-    options.add_data(parser)
-    options.add_prediction_columns(parser)
-    parser.add_argument(
-        "--train_file",
-        nargs="+",
-        metavar="FILE",
-        help="The training data, which adds LP and the guessing baseline (default: none).",
+    add_scoring(
+        parser, "The training data, which adds LP and the guessing baseline (default: none)."
     )
+    options.add_json(parser)
+
+
+def add_scoring(parser: argparse.ArgumentParser, training_help: str) -> None:
+    """What `report` and `compare` take too."""
+    options.add_data(parser)
+    parser.add_argument(
+        "--prediction_columns",
+        nargs="+",
+        metavar="OURS=YOURS",
+        help="The predictions file's names for our columns, as in answer=response "
+        "(default: the usual names).",
+    )
+    parser.add_argument("--train_file", nargs="+", metavar="FILE", help=training_help)
     parser.add_argument(
         "--lp", action="store_true", help="Show the LP score for a checklist too (default: off)."
     )
     options.add_accuracy_rule(parser)
-    options.add_json(parser)
+
+
+def read_predictions(
+    args: argparse.Namespace, file: str | Path, examples: "list[Example]"
+) -> "list[Prediction]":
+    from isvqa_hf.data.predictions import read_prediction_file
+    from isvqa_hf.data.sources import column_cells
+
+    reading = options.reading(args)
+    return read_prediction_file(
+        Path(file),
+        examples,
+        args.prediction_columns,
+        data_names=reading.renamed,
+        data_column=lambda name: column_cells(args.data, reading, name),
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -34,9 +63,9 @@ def run(args: argparse.Namespace) -> None:
     from isvqa_hf.metrics.scoring import Summary, question_table
 
     examples, training = options.read_splits(args)
-    answers, _ = options.read_predictions(args, args.predictions, examples)
+    found = read_predictions(args, args.predictions, examples)
     priors = AnswerPriors.from_examples(training) if training else None
-    scores = score(answers, examples, priors, args.accuracy_rule, independent_groups(examples, {}))
+    scores = score(found, examples, priors, args.accuracy_rule, independent_groups(examples, {}))
     if args.json:
         options.print_json(asdict(scores))
         return

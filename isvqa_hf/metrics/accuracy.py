@@ -119,9 +119,18 @@ def credits(
     """Each question's credit, 0 to 1."""
     check_answer_lists(predictions, [example.answers for example in examples])
     return [
-        answer_credit(chosen_option(given, e.options), e.answers, rule_for(e, rule), e.question)
-        for given, e in zip(predictions, examples, strict=True)
+        _credit(given, e, rule_for(e, rule)) for given, e in zip(predictions, examples, strict=True)
     ]
+
+
+def _credit(given: str, example: Example, rule: str) -> float:
+    given = chosen_option(given, example.options)
+    if not (example.options and is_real_answer(given)):
+        return answer_credit(given, example.answers, rule, example.question)
+    key = example.key_of(given)  # It tells apart options that are spelt alike.
+    return credit_for(
+        sum(example.key_of(a) == key for a in example.answers), len(example.answers), rule
+    )
 
 
 def check_answer_lists(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> None:
@@ -165,7 +174,7 @@ class AnswerTargets:
         rule = rule_for(example, rule)
         keys = map(official_key if rule == "official" else widest_key, example.answers)
         earned = {
-            index: answer_credit(self.answers[index], example.answers, rule, example.question)
+            index: _credit(self.answers[index], example, rule)
             for key in dict.fromkeys(keys)
             for index in self._ids.get(key, [])
         }

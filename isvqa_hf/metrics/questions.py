@@ -1,7 +1,7 @@
 """Each question's own figures, which a pooled accuracy hides, and the words for them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean, median_low
@@ -17,6 +17,7 @@ from isvqa_hf.metrics.wording import (
     FEWEST_SETS,
     POOLED_TYPE,
     group_names,
+    listed,
     quoted,
     shown_types,
     types_by_beginning,
@@ -135,10 +136,15 @@ class QuestionFigures:
         return " ".join(["It only guesses."] * self.only_guesses + said)
 
     @property
-    def catches(self) -> str:
-        """As in `162 of 162 "no", 0 of 38 "yes"`. Of many answers, those with most misses."""
+    def worst_answers(self) -> list[Caught]:
+        """All of a few true answers, and of many those with the most misses."""
         worst = sorted(self.answers, key=lambda row: row.caught - row.count)[:_ANSWERS_SAID]
-        return ", ".join(str(row) for row in self.answers if row in worst)
+        return [row for row in self.answers if row in worst]
+
+    @property
+    def catches(self) -> str:
+        """As in `162 of 162 "no", 0 of 38 "yes"`."""
+        return ", ".join(map(str, self.worst_answers))
 
     @property
     def confusions(self) -> str:
@@ -207,6 +213,17 @@ def figures_for(question: str, figures: Iterable[QuestionFigures]) -> QuestionFi
     return None if name == POOLED_TYPE else types[name]
 
 
+def is_checklist(figures: Collection[QuestionFigures]) -> bool:
+    """Whether nearly all of the questions are a few that are asked again and again."""
+    repeated = sum(own.count for own in figures if not own.is_type)
+    return repeated > 0.9 * sum(own.count for own in figures)
+
+
+def guessed_titles(figures: Iterable[QuestionFigures]) -> str:
+    """For a headline: the questions at which the model only guesses, if there are any."""
+    return listed([own.title for own in figures if own.only_guesses])
+
+
 def balanced_accuracy(figures: Iterable[QuestionFigures]) -> float | None:
     """The mean over a checklist's questions that are no amounts."""
     own = [f.balanced_accuracy for f in figures if not f.is_type]
@@ -254,11 +271,13 @@ class Breakdown:
         }
         self.true_amounts = self.amounts(self.truths)
         self.is_measured = np.zeros(len(examples), dtype=bool)
+        self.constants = np.full(len(examples), np.nan)
         for rows in self.members.values():
             known = np.array(rows)[np.isfinite(self.true_amounts[rows])]
-            values = self.true_amounts[known]
-            if len(known) and ((values % 1).any() or np.median(np.abs(values)) >= _SMALL_COUNT):
-                self.is_measured[known] = True
+            if len(values := self.true_amounts[known]):
+                self.constants[known] = median_low(values.tolist())
+                is_large = np.median(np.abs(values)) >= _SMALL_COUNT
+                self.is_measured[known] = is_large or (values % 1).any()
 
     @cached_property
     def classes(self) -> dict[str, NDArray[np.int64]]:
@@ -295,6 +314,12 @@ class Breakdown:
             relative = np.where(gaps == 0, 0, gaps / np.abs(self.true_amounts))
         return np.where(self.is_measured, 1 - np.fmin(relative, 1), earned)
 
+    def errors(self, answers: Sequence[str]) -> NDArray[np.float64]:
+        """Absolute, and 0 where no amount is asked for. No number counts as the constant."""
+        given = self.amounts(answers)
+        gaps = np.where(np.isnan(given), self.constants, given) - self.true_amounts
+        return np.nan_to_num(np.abs(gaps))
+
     def figures(
         self,
         answers: Sequence[str],
@@ -311,7 +336,8 @@ class Breakdown:
         """
         if earned is None:
             earned = np.array(credits(answers, self.examples, self.rule))
-        amounts = self.amounts(answers)
+        errors, is_unread = self.errors(answers), np.isnan(self.amounts(answers))
+        constant_errors = np.nan_to_num(np.abs(self.constants - self.true_amounts))
         is_given = np.array([is_real_answer(answer) for answer in answers])
         found = {}
         for name, rows in self.members.items():
@@ -325,9 +351,18 @@ class Breakdown:
             # Each contest sets the model's mistakes beside guessing's.
             contests = [(1 - earned[rows], 1 - rival)]
             parts: dict[str, Any] = {}
-            if np.isfinite(self.true_amounts[rows]).any():
-                parts["amount"], errors = self._amount(kind, rows, amounts[rows], intervals)
-                contests = [errors] if parts["amount"].is_measured else [*contests, errors]
+            if len(known := np.array(rows)[np.isfinite(self.true_amounts[rows])]):
+                parts["amount"] = amount = AmountFigures(
+                    error=float(errors[known].mean()),
+                    constant_error=float(constant_errors[known].mean()),
+                    constant=float(self.constants[known[0]]),
+                    unit=kind.unit,
+                    is_measured=bool(self.is_measured[known[0]]),
+                    unread=int(is_unread[known].sum()),
+                    interval_holds=self._share_held(known, intervals) if intervals else None,
+                )
+                contests = [] if amount.is_measured else contests
+                contests.append((errors[rows], constant_errors[rows]))
             else:
                 weights = 1 / sizes[class_of]
                 contests.append((weights * contests[0][0], weights * contests[0][1]))
@@ -354,36 +389,11 @@ class Breakdown:
             )
         return found
 
-    def _amount(
-        self,
-        kind: Kind,
-        rows: list[int],
-        given: NDArray[Any],
-        intervals: Sequence[Sequence[float] | None] | None,
-    ) -> tuple[AmountFigures, tuple[NDArray[Any], NDArray[Any]]]:
-        """Also each example's error, and the constant's."""
-        true = self.true_amounts[rows]
-        known, unread = np.isfinite(true), np.isnan(given)
-        constant = median_low(true[known].tolist())
-        own, theirs = (
-            np.nan_to_num(np.abs(values - true))
-            for values in (np.where(unread, constant, given), constant)
-        )
-        held = [
-            ends[0] <= value <= ends[1]
-            for n, value in zip(rows, true.tolist(), strict=True)
-            if intervals and (ends := intervals[n]) and value == value
-        ]
-        figures = AmountFigures(
-            error=float(own[known].mean()),
-            constant_error=float(theirs[known].mean()),
-            constant=constant,
-            unit=kind.unit,
-            is_measured=bool(self.is_measured[rows].any()),
-            unread=int((unread & known).sum()),
-            interval_holds=100 * fmean(held) if held else None,
-        )
-        return figures, (own, theirs)
+    def _share_held(
+        self, rows: NDArray[Any], intervals: Sequence[Sequence[float] | None]
+    ) -> float | None:
+        held = [ends[0] <= self.true_amounts[n] <= ends[1] for n in rows if (ends := intervals[n])]
+        return 100 * fmean(held) if held else None
 
     def _caught(
         self, rows: list[int], class_of: NDArray[Any], answers: Sequence[str], earned: NDArray[Any]

@@ -14,7 +14,13 @@ from isvqa_hf.metrics.accuracy import credits, rule_for, rule_name, widest_key
 from isvqa_hf.metrics.intervals import Estimate, SetResampler
 from isvqa_hf.metrics.language_prior import LpTable
 from isvqa_hf.metrics.priors import AnswerPriors, without_rare_types
-from isvqa_hf.metrics.questions import Breakdown, QuestionFigures, alerts_of, balanced_accuracy
+from isvqa_hf.metrics.questions import (
+    Breakdown,
+    QuestionFigures,
+    alerts_of,
+    balanced_accuracy,
+    is_checklist,
+)
 from isvqa_hf.metrics.wording import shortened, shown_types
 from isvqa_hf.records import Example
 from isvqa_hf.text import asks_for_color, asks_for_count, is_real_answer
@@ -127,13 +133,7 @@ class Scores:
 
     @property
     def is_checklist(self) -> bool:
-        return is_checklist(self.per_question)
-
-
-def is_checklist(figures: Mapping[str, QuestionFigures]) -> bool:
-    """Whether nearly all of the questions are a few that are asked again and again."""
-    counts = [own.count for own in figures.values() if not own.is_type]
-    return sum(counts) > 0.9 * sum(own.count for own in figures.values())
+        return is_checklist(self.per_question.values())
 
 
 def score(

@@ -37,6 +37,12 @@ def quoted(text: str, most: int = 120) -> str:
     return f'"{shortened(text, most)}"'
 
 
+def listed(names: Sequence[str], most: int = 3) -> str:
+    """As in "a, b and c", or "a, b, c and 2 more"."""
+    parts = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most else [*names]
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
 def shortened(text: str, most: int) -> str:
     """Cut in the middle, since questions that begin alike differ at their ends."""
     if len(text) > most:

@@ -46,7 +46,7 @@ def test_page_json_and_plots_are_written_without_local_paths(report, rooms):
     page, figures = report
     assert json.loads(page.with_suffix(".json").read_text()) == figures
     plots = {path.name for path in (page.parent / "r_plots").iterdir()}
-    names = "baselines types rare answers views confidence history".split()
+    names = "baselines views confidence history".split()
     assert {f"{name}.{kind}" for name in names for kind in ("pdf", "png")} <= plots
     assert "Estimate(" not in page.read_text()
     assert str(rooms.parent) not in page.read_text() + json.dumps(figures)
@@ -56,7 +56,8 @@ def test_the_data_that_chose_the_checkpoint_is_a_leak(report):
     page, figures = report
     assert figures["leaks"] == {"training": 0, "validation": 36}
     assert (
-        "36 of the 36 questions have a photo that its checkpoint was chosen on" in page.read_text()
+        "36 of the 36 questions have a photo or a group that its checkpoint was chosen on"
+        in page.read_text()
     )
 
 
@@ -67,8 +68,10 @@ def test_renamed_training_photos_are_a_leak(isvqa, trained, rooms, tmp_path):
         "image,question,answer\nnew.png,q,x\nnew.png,r,x\nother.png,q,x"
     )
     result = isvqa("report", trained, "--data", tmp_path / "t.csv", "--output", tmp_path / "r.html")
-    assert result.out.startswith("Too few image sets to tell.")
-    assert "Leak: 2 of the 3 questions have a photo that the model was trained on" in result.out
+    assert (
+        "Leak: 2 of the 3 questions have a photo or a group that the model was trained on"
+        in result.out
+    )
 
 
 def test_blank_views_in_both_splits_are_no_leak(isvqa, tmp_path):
@@ -96,16 +99,16 @@ def test_a_question_only_model_is_said_not_to_look(isvqa, blind, rooms, tmp_path
 )
 def test_verdicts(swapped, guessing, looks, headline):
     leads = {"images_swapped": Estimate(*swapped, 99), "guessing": Estimate(*guessing, 99)}
-    verdict = judge(Estimate(50, 48, 52, 99), leads, image_sets=50)
+    verdict = judge(Estimate(50, 48, 52, 99), leads, groups=50)
     assert (verdict.looks, verdict.headline) == (looks, headline)
 
 
 def test_the_verdict_names_the_strongest_baseline():
     gaps = {"images_swapped": 9, "guessing": 12, "question_only": 8, "images_zeroed": -5.3}
     leads = {name: Estimate(gap, gap - 2, gap + 2, 99) for name, gap in gaps.items()}
-    verdict = judge(Estimate(50, 48, 52, 99), leads, image_sets=50)
+    verdict = judge(Estimate(50, 48, 52, 99), leads, groups=50)
     assert verdict.headline == "It looks, but does no better than guessing."
-    assert verdict.reason.endswith("5.3 points behind its own answers with the images zeroed.")
+    assert verdict.reason.endswith("5.3 points behind its own answers with the photos blanked.")
     del leads["images_zeroed"]
     assert (
         "8.0 points ahead of the question-only" in judge(Estimate(50, 48, 52, 99), leads, 50).reason
@@ -118,7 +121,7 @@ def test_copies_of_four_photos_are_four_image_sets(isvqa, tmp_path):
     figures = isvqa("report", *write_case(tmp_path, [("q", "x", "x", 1)] * 80), "--json").json
     assert (figures["image_sets"], figures["verdict"]["headline"]) == (
         4,
-        "Too few image sets to tell.",
+        "Too few sets to tell.",
     )
 
 
@@ -274,24 +277,28 @@ def long_report(isvqa, tmp_path):
     ).json
 
 
-def test_on_a_phone_a_types_last_word_is_kept():
-    with drawing.house_style(drawing.NARROW):
-        assert (
-            drawing.type_label("what color is the circle", " (9)")
-            == "what color is the\ncircle (9)"
-        )
+@pytest.mark.parametrize("width", [drawing.NARROW, drawing.WIDTH])
+def test_a_label_is_kept_whole(width):
+    name = "what is on the left side of the brown wooden cabinet by the door"
+    with drawing.house_style(width):
+        assert drawing.wrapped(name).split() == name.split()
 
 
-def test_the_conclusions_and_the_handover_table(long_report):
+def test_each_stacked_bar_has_a_legend_of_its_answers():
+    blocks = {"a": {"true": {"x": 60, "y": 40}}, "b": {"true": {"z": 70}, "wrong": {"z": 5}}}
+    with drawing.house_style():
+        legends = drawing.stacked_shares(blocks).axes[0].artists
+    assert [[t.get_text() for t in own.texts] for own in legends] == [["x", "y"], ["z", "others"]]
+
+
+def test_the_conclusions(long_report):
     _, figures = long_report
     assert figures["without_leaks"]["value"] == pytest.approx(100 * 29 / 74)
-    # No error among 30 has the one-sided Wilson bound 1.645^2 / (30 + 1.645^2) = 0.083.
-    first = figures["handover"][0]
-    assert (first["max_error"], first["confidence"], first["answered"]) == (0.1, 0.9, 40)
-    weak, leaks, handover = figures["conclusions"]
-    assert weak.startswith("It is weak at the type “which cat”: 0.0 (0.0 to ")
+    assert figures["alerts"][0].startswith('Every true answer to "which cat is it" is the same')
+    assert figures["handover"] == []  # With one true answer to each, nothing beats guessing.
+    leaks, handover = figures["conclusions"]
     assert leaks.endswith("on the 74 that remain.")
-    assert handover.startswith("Hand over below 90% confidence, and it answers 40% of these")
+    assert handover.endswith("Check every answer.")
 
 
 def test_the_handover_flag_does_what_its_row_says(report, isvqa, trained, rooms, tmp_path):
@@ -301,14 +308,14 @@ def test_the_handover_flag_does_what_its_row_says(report, isvqa, trained, rooms,
     flags = ["--data", rooms / "validation.csv", "--output", tmp_path / "p.json", "--json"]
     counts = isvqa("predict", trained, *flags, "--max_error", row["max_error"]).json
     assert 100 * (1 - counts["abstained"] / 36) == pytest.approx(row["answered"])
-    assert any(re.match("Camera [12] matters most", text) for text in figures["conclusions"])
+    assert any(re.match("Photo [12] matters most", text) for text in figures["conclusions"])
 
 
 def test_in_a_browser_wrong_shows_every_mistake_and_survives_back(visit, long_report, tmp_path):
     page = visit(long_report[0])
     shown = page.locator(".card:visible")
     expect(shown).to_have_count(24 + 5 + 24)
-    page.get_by_role("link", name="See its mistakes").click()
+    page.get_by_role("link", name="See its mistakes").first.click()
     expect(shown).to_have_count(45)
     expect(page.locator("#gallery h2")).to_be_in_viewport()
     (tmp_path / "other.html").write_text("<!doctype html>")
@@ -330,13 +337,13 @@ def test_in_a_browser_it_prints_whole(visit, long_report, tmp_path):
         pytest.skip("poppler's pdftoppm is not on the PATH")
     visit(long_report[0]).pdf(path=(pdf := tmp_path / "r.pdf"), format="A4")
     pages = subprocess.check_output(["pdftotext", "-layout", pdf, "-"], text=True).split("\f")
-    assert re.search(r"type +questions +accuracy +frequent +rare +LP", "".join(pages))
-    for text in pages:  # No card is parted from its answer.
-        assert text.count("which cat is it") == text.count("True answer")
+    assert re.search(r"type +questions +accuracy +frequent +rare", "".join(pages))
+    for text in "\f".join(pages).partition("Examples")[2].split("\f"):
+        assert text.count("which cat is it") == text.count("True answer")  # No card is parted.
     assert sum(text.count("True answer") for text in pages) == 29
     subprocess.check_call(["pdftoppm", "-r", "50", "-singlefile", "-png", pdf, tmp_path / "first"])
-    top = np.asarray(Image.open(tmp_path / "first.png"))[:200]
-    assert (np.abs(top - np.array([0x3B, 0x95, 0xC9])).sum(2) < 9).sum() > 100  # The first bar.
+    top = np.asarray(Image.open(tmp_path / "first.png"))[:300]
+    assert (np.abs(top - np.array([0x3B, 0x95, 0xC9])).sum(2) < 9).sum() > 300  # The first bar.
 
 
 def test_compare_tells_a_gain_from_noise(isvqa, trained, blind, rooms, tmp_path):
@@ -355,12 +362,10 @@ def test_the_comparison_page_shows_both_models_on_each_question(
     visit, isvqa, trained, blind, rooms, tmp_path
 ):
     flags = ["--data", rooms / "validation.csv", "--output", tmp_path / "c.html"]
-    assert isvqa("compare", trained, blind, *flags).code == 0
+    assert isvqa("compare", trained, blind, *flags, "--lp").code == 0
     page = visit(tmp_path / "c.html")
     assert page.inner_text("h1") == "A is more accurate."
-    first, second = page.locator(".card").first.locator(".replies > div").all()
-    assert (first.locator("i").count() > 0, second.locator("i").count()) == (True, 0)
-    assert (tmp_path / "c_plots" / "mistakes.pdf").exists()
-    for width in (375, 1380):
-        page.set_viewport_size({"width": width, "height": 700})
-        assert second.locator(".photos").bounding_box()["width"] > 300
+    card = page.locator(".card").first
+    assert card.locator("i").count() > 0
+    assert re.search(r"A: .+\nB: ", card.inner_text())
+    assert {"mistakes.pdf", "lp.pdf"} <= {path.name for path in (tmp_path / "c_plots").iterdir()}

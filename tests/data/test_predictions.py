@@ -11,7 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from isvqa_hf import IsvqaError
-from isvqa_hf.data.predictions import read_predictions, read_with_confidence, write_predictions
+from isvqa_hf.data.predictions import (
+    check_output,
+    read_prediction_file,
+    read_predictions,
+    write_predictions,
+)
+from isvqa_hf.kinds import Kind
 from isvqa_hf.records import Example
 
 PHOTOS = ["a.png", "b.png", "c.png", "d.png"]
@@ -97,14 +103,53 @@ def test_an_object_of_answers_by_id(tmp_path):
     assert read_predictions(tmp_path / "p.json", examples) == ["x", "2"]
 
 
-def test_confidences_survive_a_spreadsheet_with_decimal_commas(tmp_path):
-    (tmp_path / "p.csv").write_text("question_id;answer;score\n0;x;0,25")
-    assert read_with_confidence(tmp_path / "p.csv", [Example("0", "q", ("a",))]) == (["x"], [0.25])
+@pytest.mark.parametrize(
+    ("cells", "scores"),
+    [
+        (["0,25", "1.00001"], [0.25, 1]),
+        (["0.25", ""], [0.25, None]),
+        (["85", "0.5"], [0.85, 0.005]),
+        (["8 %", "nan"], [0.08, None]),
+        (["-2.5", "high"], [-2.5, None]),
+    ],
+)
+def test_confidences_are_read_as_people_write_them(tmp_path, cells, scores):
+    (tmp_path / "p.csv").write_text("question_id;answer;score\n0;x;{}\n1;x;{}".format(*cells))
+    found = read_prediction_file(tmp_path / "p.csv", [Example(n, "q", ("a",)) for n in "01"])
+    assert [own["score"] for own in found] == scores
 
 
 def test_a_harnesss_score_is_no_confidence(tmp_path):
     (tmp_path / "p.csv").write_text("index,prediction,score\n0,x,1")
-    assert read_with_confidence(tmp_path / "p.csv", [Example("0", "q", ("a",))]) == (["x"], None)
+    [found] = read_prediction_file(tmp_path / "p.csv", [Example("0", "q", ("a",))])
+    assert found["score"] is None
+
+
+def test_reasoning_is_dropped_and_unusable_replies_are_counted_apart(score):
+    replies = ["<think>no?</think> yes", "yes, maybe</think><answer>no</answer>", "<think>yes"]
+    result = score(
+        {"question_id": N, "answer": [*replies, "I'm sorry, I can't help with that."]}
+    ).json
+    assert (result["accuracy"], result["replies"]["unusable"]) == (50, {"cut off": 1, "refused": 1})
+
+
+def test_a_reply_is_kept_to_the_kind_that_its_question_writes(tmp_path):
+    (tmp_path / "p.json").write_text('{"0": "It is an Apple.", "1": "about 0.2 kg"}')
+    kinds = [Kind("list", ("apple", "pear")), Kind("amount", unit="g")]
+    examples = [Example(str(n), "q", ("a",), kind=kind) for n, kind in enumerate(kinds)]
+    assert read_predictions(tmp_path / "p.json", examples) == ["apple", "200"]
+
+
+@pytest.mark.parametrize("name", ["p.csv", "p.json"])
+def test_intervals_and_unusable_replies_survive_our_files(tmp_path, name):
+    found = [
+        {"question_id": 0, "answer": "-3", "score": 0.5, "interval": [-4.5, 2]},
+        {"question_id": 1, "answer": "", "score": None, "unusable": "filtered"},
+    ]
+    examples = [Example(str(n), "q", (f"{n}.png",), ("-3",)) for n in range(2)]
+    write_predictions(tmp_path / name, found, examples)
+    check_output(tmp_path / name)
+    assert read_prediction_file(tmp_path / name, examples) == found
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,13 @@ def test_equally_good_systems_are_within_noise_nineteen_times_in_twenty(monkeypa
             Example("", "q", (str(n // 4),), (a,), "y") for n, a in enumerate(names[truths])
         ]
         systems = [
-            Evidence("", names[truths ^ (rng.random(200) < rng.beta(1, 2, 50).repeat(4))].tolist())
+            Evidence(
+                "",
+                [
+                    {"answer": str(name)}
+                    for name in names[truths ^ (rng.random(200) < rng.beta(1, 2, 50).repeat(4))]
+                ],
+            )
             for _ in range(2)
         ]
         result = compare(Questionnaire(examples, PRIORS), *systems)

@@ -54,7 +54,7 @@ def test_a_question_that_is_only_guessed_is_named_first_whatever_its_accuracy():
 
 def test_the_figures_come_back_from_results_json():
     answers, examples = leaves()
-    scores = score([*answers, "7", "9"], examples + asking(WEIGHT, [5.5, 9]))
+    scores = score(answers + ["7", "9"] * 50, examples + asking(WEIGHT, [5.5, 9] * 50))
     saved = json.loads(json.dumps(Summary(scores).as_dict()))["per_question"]
     figures = list(map(QuestionFigures.from_dict, saved.values()))
     assert figures == list(scores.per_question.values())

@@ -2,23 +2,32 @@ const all = (selector) => [...document.querySelectorAll(selector)];
 const part = (id) => document.getElementById(id);
 
 // A closed table would not be printed.
-addEventListener("beforeprint", () => all("details").forEach((details) => (details.open = true)));
+addEventListener("beforeprint", () => all("details:not([data-further])").forEach((details) => (details.open = true)));
 
 // The filters live in the address, so that links, Back and reloading all keep them.
 function applyFilters() {
   const asked = new URLSearchParams(location.hash.slice(1));
   if (location.hash && !asked.has("outcome")) return;
   const [outcome, type] = ["outcome", "type"].map((name) => (part(name).value = asked.get(name) ?? ""));
-  const outcomes = outcome === "=wrong" ? [outcome, "=confidently wrong"] : [outcome];
+  const outcomes = outcome === "=wrong" ? [outcome, "=confidently wrong", "=not answered"] : [outcome];
   const cards = all(".card");
+  const truth = offerTruths(cards.filter((card) => !type || type === card.dataset.type), asked.get("truth"));
   for (const card of cards) {
     const own = card.dataset;
-    const fits = outcome ? outcomes.includes(own.outcome) : type || !("further" in own);
-    card.hidden = !fits || (type && type !== own.type);
+    const fits = outcome ? outcomes.includes(own.outcome) : type || truth || !("further" in own);
+    card.hidden = !fits || (type && type !== own.type) || (truth && truth !== own.truth);
   }
   const shown = cards.filter((card) => !card.hidden);
   shown.flatMap((card) => [...card.querySelectorAll("img:not([src])")]).forEach(fillIn);
   part("shown").value = `${shown.length.toLocaleString("en")} shown`;
+}
+
+// Only the true answers of the chosen question are offered. Returns the choice, if it still stands.
+function offerTruths(cards, chosen) {
+  const truths = [...new Set(cards.map((card) => card.dataset.truth))];
+  truths.sort(new Intl.Collator("en", { numeric: true }).compare);
+  part("truth").replaceChildren(new Option("all", ""), ...truths.map((own) => new Option(own.slice(1), own)));
+  return (part("truth").value = truths.includes(chosen) ? chosen : "");
 }
 
 // Each picture is in the page once.

@@ -1,22 +1,27 @@
 """Prediction files: writing ours, and reading any system's."""
 
 import csv
+import logging
 import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict, get_args
 
 from isvqa_hf.choices import are_letters, chosen_option
-from isvqa_hf.data.predictions.layouts import ASKED_ABOUT, GROUNDS, PredictionFile
+from isvqa_hf.data.predictions.layouts import ASKED_ABOUT, GROUNDS, NOTES, PredictionFile
 from isvqa_hf.data.predictions.matching import DataColumn, in_order_of, set_labels
 from isvqa_hf.data.sources import format_suffix
+from isvqa_hf.data.tables.base import items_of
 from isvqa_hf.data.tables.delimited import read_rows, shield
 from isvqa_hf.data.tables.json_rows import Document
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.kinds import amount_text
 from isvqa_hf.records import Example
-from isvqa_hf.replies import Unusable
+from isvqa_hf.replies import Unusable, final_answer, unusable
 from isvqa_hf.utils.files import atomic_write, read_json, require_writable, write_json
+
+logger = logging.getLogger(__name__)
 
 
 class PlacedBox(TypedDict):
@@ -48,7 +53,11 @@ def ground_columns(predictions: Sequence[Prediction]) -> dict[str, list[str]]:
             "|".join(f"{share:.2f}" for share in found.get("photo_shares", ()))
             for found in predictions
         ],
+        "interval": [
+            "|".join(map(amount_text, found.get("interval", ()))) for found in predictions
+        ],
     }
+    columns |= {name: [str(found.get(name, "")) for found in predictions] for name in NOTES}
     return {name: cells for name, cells in columns.items() if any(cells)}
 
 
@@ -129,17 +138,17 @@ def write_predictions(
 
 def read_predictions(path: Path, examples: Sequence[Example]) -> list[str]:
     """The answer to each example."""
-    return read_with_confidence(path, examples)[0]
+    return [found["answer"] for found in read_prediction_file(path, examples)]
 
 
-def read_with_confidence(
+def read_prediction_file(
     path: Path,
     examples: Sequence[Example],
     columns: Mapping[str, str] | Sequence[str] | None = None,
     data_names: Mapping[str, str] | None = None,
     data_column: DataColumn = lambda name: None,
-) -> tuple[list[str], list[float] | None]:
-    """Also the confidences, if every answer has one from 0 to 1.
+) -> list[Prediction]:
+    """One for each example. Its answer is what the reply says after any reasoning.
 
     Args:
         columns: The file's own name for each of our columns.
@@ -148,13 +157,46 @@ def read_with_confidence(
     """
     file = in_order_of(examples, PredictionFile.read(path, columns, data_names or {}), data_column)
     answer_column = file.answer_column(examples)
-    confidence_column = file.confidence_column(answer_column)
+    replies = file.texts(answer_column)
+    finals = list(map(final_answer, replies))
+    by_letter = are_letters(finals, [example.options for example in examples])
+    scores = _confidences(file, file.confidence_column(answer_column))
+    predictions = []
+    for example, reply, final, score, (place, row) in zip(
+        examples, replies, finals, scores, file.rows, strict=True
+    ):
+        answer = chosen_option(final, example.options, by_letter)
+        if example.kind and not example.options:
+            answer = example.kind.fit(answer) or answer
+        found = Prediction(question_id=exported_id(example.question_id), answer=answer, score=score)
+        if row.get("unusable") in get_args(Unusable):
+            found |= {"answer": "", "unusable": row["unusable"]}
+        elif answer not in (*example.options, *example.answers) and (cause := unusable(reply)):
+            found |= {"answer": "", "unusable": cause}
+        ends = list(map(_number, items_of(row.get("interval"), place)))
+        if len(ends) == 2 and None not in ends:
+            found["interval"] = sorted(end for end in ends if end is not None)
+        predictions.append(found)
+    return predictions
+
+
+def _confidences(file: PredictionFile, column: str | None) -> list[float | None]:
+    """Percentages become shares. Scores on any other scale are left as they are."""
+    cells = [row.get(column or "") for _, row in file.rows]
+    scores = [_number(str(cell).strip().removesuffix("%")) for cell in cells]
+    known = [score for score in scores if score is not None]
+    has_sign = any(str(cell).strip().endswith("%") for cell in cells)
+    # Marks out of five or ten are no percentages.
+    if known and min(known) >= 0 and (has_sign or 10 < max(known) <= 100):
+        logger.info("%s: its %r is read as a percentage.", file.path, column)
+        return [None if score is None else score / 100 for score in scores]
+    # A sum of probabilities may pass 1 by rounding.
+    return [1.0 if score and 1 < score < 1.0001 else score for score in scores]
+
+
+def _number(cell: Any) -> float | None:
     try:
-        cells = file.texts(confidence_column) if confidence_column else ["nan"]
-        confidences = [float(cell.replace(",", ".")) for cell in cells]
+        number = float(str(cell).replace(",", "."))
     except ValueError:
-        confidences = [math.nan]
-    replies, options = file.texts(answer_column), [example.options for example in examples]
-    by_letter = are_letters(replies, options)
-    answers = [chosen_option(*pair, by_letter) for pair in zip(replies, options, strict=True)]
-    return answers, confidences if all(0 <= c <= 1 for c in confidences) else None
+        return None
+    return number if math.isfinite(number) else None

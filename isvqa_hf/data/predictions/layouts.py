@@ -19,7 +19,8 @@ from isvqa_hf.text import whole_number
 from isvqa_hf.utils.files import read_text
 
 ASKED_ABOUT = "asked_about"  # In our own files, the names of the question's photos.
-GROUNDS = ("answer_photo", "photo_shares", "objects")  # And what the answer rests on.
+NOTES = ("unusable", "declined", "unfamiliar")
+GROUNDS = ("answer_photo", "photo_shares", "objects", "interval", *NOTES)  # Our further columns.
 
 _IDS = ("question_id", "questionid", "qid", "doc_id", "index", "id")
 # These can only be a model's answer: ours, VLMEvalKit's, lmms-eval's and the usual short forms.

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from isvqa_hf.data.photo_paths import padded_numbers
+from isvqa_hf.data.photo_paths import coco_name, padded_numbers
 from isvqa_hf.data.predictions.layouts import ASKED_ABOUT, PredictionFile
 from isvqa_hf.data.tables.examples import NO_PHOTO
 from isvqa_hf.errors import IsvqaError
@@ -120,7 +120,8 @@ def _check_order_of_sets(
 
     def ranks(labels: list[str]) -> list[int]:
         def key(label: str) -> list[str]:
-            name = re.sub(r"coco_[a-z]+\d+_", "", label.casefold())
+            names = (str(c.id) if (c := coco_name(n)) and c.split else n for n in label.split("|"))
+            name = "|".join(names).casefold()
             return re.split("[/|.]", padded_numbers(name))
 
         order = {label: rank for rank, label in enumerate(sorted(set(labels), key=key))}
