@@ -33,9 +33,71 @@ def test_the_ways_to_write_a_choice(reply):
     assert chosen_option(reply, PETS) == "dog"
 
 
-@pytest.mark.parametrize("reply", ["D", "a cat or a dog", "A bird", "I cannot tell", "hotdog", ""])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "The answer is (B). It barks.\n\nOption (C) is incorrect because it is not red.",
+        "The correct answer is **(B) dog**.\n\nChoice (A) is wrong, as it barks.",
+        "Answer: B\nOption A: no whiskers are visible.",
+        "The answer is A. Wait, it barks. The answer is B.",
+        "A. No whiskers.\nB. It barks.\nC. Not red.\n\nFinal answer: **B**",
+        "(A) a cat\n(B) dog\n(C) dark red dog\nSo the pet is:\n(B) dog",
+        "A cat would purr. Therefore, (B) fits the photo.",
+        "I pick **(B) dog**, since a cat has whiskers.",
+        "(A) is wrong. (B) fits, unlike (C).",
+        "It is a dog, not a cat.",
+        "It is not a cat but a dog",
+        "The dog is most like it. The cat has whiskers.",
+        "B\nA cat would purr.",
+        "It barks.\n\n**Answer:**\n\nB",
+        "It barks.\nB",
+        "It barks, so the answer is b.",
+        "<think>The answer is A.</think>B",
+        "It barks: \\(\\boxed{\\text{B}}\\)",
+        "\u7b54\u6848\u662fB",
+    ],
+)
+def test_the_last_choice_that_is_stated_wins_and_a_rejected_one_is_none(reply):
+    assert chosen_option(reply, PETS) == "dog"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *("D", "a cat or a dog", "A bird", "I cannot tell", "hotdog", "", "It lacks vitamin B."),
+        *("It is not a dog.", "Option (B) is incorrect.", "The answer is not B."),
+        *("The answer is A or B.", "(A) has whiskers.\n(B) has a tail.", "<think>It is (B)"),
+        "The cat is small. The dog is big.",
+        "One may be (A), and another (B). I cannot tell which.",
+        "The answer is (A). No, wait: the answer is (D).",
+    ],
+)
 def test_a_reply_that_picks_nothing_stays_as_it_is(reply):
     assert chosen_option(reply, PETS) == reply
+
+
+@pytest.mark.parametrize(
+    ("reply", "options", "picked"),
+    [
+        ("RR.", ("Rr", "RR", "rr"), "RR"),
+        ("The genotype is rr", ("Rr", "RR", "rr"), "rr"),
+        ("rR", ("Rr", "RR", "rr"), "rR"),
+        ("C", ("cat", "", "dog"), "dog"),
+        ("There are two chairs", ("1", "2", "12"), "2"),
+        ("It weighs 1.5 kg", ("1", "5", "1.5"), "1.5"),
+        ("The group is B+", ("B-", "B+"), "B+"),
+        ("The answer is: not visible", ("visible", "not visible"), "not visible"),
+        ("\u8fd9\u662f\u72d7", ("\u732b", "\u72d7"), "\u72d7"),
+    ],
+)
+def test_options_that_look_alike(reply, options, picked):
+    assert chosen_option(reply, options) == picked
+
+
+def test_real_replies_score_as_the_benchmark_s_own_reader_finds(isvqa, shared_data):
+    """Its authors' letters score 65.64, and the last letter in brackets 62.36."""
+    file = shared_data / "blink_replies" / "gpt4o.jsonl"
+    assert isvqa("score", "--data", file, "--predictions", file, "--json").json["accuracy"] >= 63.5
 
 
 def test_an_option_inside_a_longer_one_and_options_that_are_letters():
@@ -79,7 +141,6 @@ def test_the_layouts_of_options_read_alike(table, tmp_path):
         ("cat|dog,C", "none of its options"),
         ("cat|dog,1", "none of its options"),
         ("cat,cat", "2 to 26 options"),
-        ("cat||dog,A", "option 2 is blank"),
     ],
 )
 def test_bad_options_name_their_row(row, message, tmp_path):
