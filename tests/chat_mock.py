@@ -25,6 +25,9 @@ class ChatServer(ThreadingHTTPServer):
         self.requests, self.answer, self.redirect = [], read_wall, None
         # From a request's number, its fault: a status, "empty", "page", "stall" or None.
         self.fault = lambda number: None
+        # From a request's body, the error of a server that does not take it.
+        self.objection = lambda body: None
+        self.is_ollama, self.photos_in_context = False, 64
         self.lock, self.open, self.most_open = threading.Lock(), 0, 0
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -49,16 +52,25 @@ class Handler(BaseHTTPRequestHandler):
             return self.send(fault, {"error": {"message": f"No: {self.headers['Authorization']}"}})
         if fault == "page":
             return self.send(200, "<html>", "text/html")
+        if objection := server.objection(body):
+            return self.send(*objection)
         *parts, question = body["messages"][0]["content"]
         addresses = [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
         photos = [Image.open(io.BytesIO(base64.b64decode(a.partition(",")[2]))) for a in addresses]
-        text = "" if fault == "empty" else server.answer(question["text"], photos)
-        choice = {
-            "index": 0,
-            "finish_reason": "stop",
-            "message": {"role": "assistant", "content": text},
+        photos = photos[-server.photos_in_context :]
+        said = "" if fault == "empty" else server.answer(question["text"], photos)
+        # A dictionary holds the message's fields, and perhaps the reason why it ends.
+        message = {"role": "assistant"} | (said if isinstance(said, dict) else {"content": said})
+        reason, limit = message.pop("reason", "stop"), body.get("max_tokens", 10**9)
+        if isinstance(said, str) and len(said) > 4 * limit:
+            reason, message["content"] = "length", said[: 4 * limit]
+        reply = {
+            "object": "chat.completion",
+            "choices": [{"index": 0, "finish_reason": reason, "message": message}],
+            "usage": {"prompt_tokens": 20 + 768 * len(photos)},
+            "system_fingerprint": "fp_ollama" if server.is_ollama else None,
         }
-        return self.send(200, {"id": "0", "object": "chat.completion", "choices": [choice]})
+        return self.send(200, reply)
 
     def send(self, status, content, kind="application/json"):
         self.send_response(status)

@@ -8,7 +8,9 @@ from PIL import Image
 
 from isvqa_hf.choices import lettered
 from isvqa_hf.data.photos import Photo, open_photo
+from isvqa_hf.kinds import Kind
 
+REASONING_TOKENS = 8192  # For a reply that may begin with reasoning, unless the user sets a limit.
 _CHOOSING = "Answer with the letter."
 
 
@@ -16,7 +18,8 @@ _CHOOSING = "Answer with the letter."
 class Prompting:
     """
     Args:
-        instruction: Follows each question that has no options.
+        instruction: Follows each question that has no options, and then a line on its kind.
+            Without one, the question goes as it is.
         image_size: A photo's longer side is shrunk to this many pixels.
         image_tiles: Whether the model's processor may cut a photo into tiles.
         max_new_tokens: The length at which a reply is cut off.
@@ -27,8 +30,10 @@ class Prompting:
     image_tiles: bool = False
     max_new_tokens: int = 32
 
-    def wording(self, question: str, options: Sequence[str] = ()) -> str:
-        lines = [*lettered(options), _CHOOSING] if options else [self.instruction]
+    def wording(self, question: str, options: Sequence[str] = (), kind: Kind | None = None) -> str:
+        lines = [self.instruction, self.instruction and kind and _request_for(kind)]
+        if options:
+            lines = [*lettered(options), _CHOOSING]
         return "\n".join(filter(None, [question.strip(), *lines]))
 
     def shown(self, photo: Photo) -> Image.Image:
@@ -36,6 +41,12 @@ class Prompting:
         image.thumbnail((self.image_size, self.image_size), Image.Resampling.LANCZOS)
         image.info.clear()  # A comment or a place of capture must not travel with it.
         return image
+
+
+def _request_for(kind: Kind) -> str:
+    if kind.name == "amount":
+        return f"Answer with one number{f' (unit: {kind.unit})' if kind.unit else ''}."
+    return f"Answer with one of: {' | '.join(kind.answers)}" if kind.answers else ""
 
 
 def prompting_changes(flags: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
+from PIL import Image
 from tqdm.auto import tqdm
 
 from isvqa_hf.choices import chosen_option
@@ -28,7 +29,7 @@ def read_reply(
     reply = reply.encode(errors="replace").decode()  # JSON can spell half a character.
     text = final_answer(reply).strip()
     answer = chosen_option(text, asked.options, letters_first=True)
-    if fault := fault or (None if answer in asked.options else unusable(reply)):
+    if fault := fault or (None if answer and answer in asked.options else unusable(reply)):
         return Explanation([], unusable=fault)
     if answer not in asked.options and ". " not in text:
         answer = text.removesuffix(".")
@@ -39,6 +40,12 @@ class Writer(Predictor):
     """A system that is given a prompt and whole photos."""
 
     prompting: Prompting
+
+    def wording(self, asked: Example) -> str:
+        return self.prompting.wording(asked.question, asked.options, asked.kind)
+
+    def shown(self, photos: Sequence[Photo | None]) -> list[Image.Image | None]:
+        return [None if photo is None else self.prompting.shown(photo) for photo in photos]
 
     @abstractmethod
     def write_all(
@@ -86,12 +93,11 @@ class FunctionPredictor(Writer):
     def write_all(
         self, examples: Sequence[Example], region_store: PathLike | None, batch_size: int | None
     ) -> list[Explanation]:
-        progress = tqdm(examples, desc="Answering", unit="question", delay=1)
+        progress = tqdm(examples, desc="Answering", unit="question", delay=1, leave=None)
         return [self._answer(example, example.images) for example in progress]
 
     def _answer(self, asked: Example, photos: Sequence[Photo | None]) -> Explanation:
-        shown = [None if photo is None else self.prompting.shown(photo) for photo in photos]
-        match reply := self.function(self.prompting.wording(asked.question, asked.options), shown):
+        match reply := self.function(self.wording(asked), self.shown(photos)):
             case str():
                 return read_reply(reply, asked)
             case (str(text), Real() as score) if 0 <= float(score) <= 1:

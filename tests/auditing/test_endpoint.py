@@ -56,11 +56,7 @@ def test_a_report_gets_through_429s_500s_and_empty_replies(run, server, rooms, t
 
     headers, body = server.requests[0]
     assert headers["Authorization"] == f"Bearer {KEY}"
-    assert (body["model"], body["temperature"], body["max_completion_tokens"]) == (
-        "org/model",
-        0,
-        32,
-    )
+    assert (body["model"], body["temperature"], body["max_tokens"]) == ("org/model", 0, 8192)
     texts = [part.get("text") for part in body["messages"][0]["content"]]
     wording = "what color is the left wall?\nGive a very brief answer."
     assert texts == ["Photo 1:", None, "Photo 2:", None, wording]
@@ -70,8 +66,123 @@ def test_a_report_gets_through_429s_500s_and_empty_replies(run, server, rooms, t
     in_process = audit(read_wall, load_annotations(rooms / "validation.csv"))
     for name, shift in in_process.set_probes.items():
         assert figures["set_probes"][name]["changed"]["value"] == shift.changed.value
-    assert "Making 0 requests" in run("report").err
-    assert len(server.requests) == int(count) + 9
+
+
+def test_a_later_job_asks_the_model_that_is_there_now(run, server, tmp_path, monkeypatch):
+    def answers_of(model):
+        server.answer = lambda *_: model
+        assert run("predict").code == 0
+        return {row["answer"] for row in json.loads((tmp_path / "p.json").read_text())}
+
+    assert [answers_of("old"), answers_of("new")] == [{"old"}, {"new"}]
+    server.fault = lambda number: 401 if number == 2 * 36 + 9 else None
+    assert "kept for a day" in run("predict").error
+    monkeypatch.setattr("isvqa_hf.auditing.endpoint._HOURS_KEPT", 0)
+    assert answers_of("newest") == {"newest"}
+
+
+@pytest.mark.parametrize("style", ["tags", "parts"])
+def test_a_model_that_reasons_works_with_the_defaults(server, rooms, style):
+    def reasoning(*asked):
+        thought, answer = "Is it red? " * 300, read_wall(*asked)
+        parts = [{"type": "thinking", "thinking": [{"type": "text", "text": thought}]}]
+        parts.append({"type": "text", "text": answer})
+        return f"<think>{thought}</think>\n{answer}" if style == "tags" else {"content": parts}
+
+    server.answer, [example, *_] = reasoning, read_examples(rooms / "validation.csv")
+    [found] = EndpointPredictor(server.url, "m")(example.question, example.images)
+    assert found["answer"] == example.answers[0]
+
+
+def test_a_model_that_is_always_cut_off_gets_no_verdict(server, rooms, tmp_path):
+    server.answer = lambda *asked: "It is not red or blue, " * 9 + read_wall(*asked)
+    model = EndpointPredictor(
+        server.url, "m", prompting={"max_new_tokens": 32}, reply_cache=tmp_path / "replies"
+    )
+    verdict = audit(model, read_examples(rooms / "validation.csv"), probe_questions=1).verdict
+    assert verdict.headline != "It does not look."
+    assert "cut off" in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("said", "why"),
+    [
+        ({"content": "Red", "reason": "length"}, "cut off"),
+        ({"content": None, "reasoning": "Hm", "reason": "length"}, "cut off"),
+        ({"content": "Red", "reason": "model_length"}, "cut off"),
+        ({"content": None, "refusal": "No."}, "refused"),
+        ("I'm sorry, I can't help with that.", "refused"),
+        ("", "refused"),
+        ({"content": None, "reason": "content_filter"}, "filtered"),
+    ],
+)
+def test_a_reply_without_an_answer_is_marked(server, rooms, said, why):
+    server.answer = lambda *_: said
+    found = EndpointPredictor(server.url, "m").explain("what?", rooms / "0_0.png")
+    assert (found.answers, found.unusable) == ([], why)
+
+
+def test_one_filtered_photo_does_not_stop_a_job(run, server, tmp_path):
+    error = {"error": {"message": "Your image is not allowed.", "code": "content_policy_violation"}}
+    server.objection = lambda body: len(server.requests) == 3 and (400, error)
+    assert run("predict", "--concurrency", 1).code == 0
+    found = json.loads((tmp_path / "p.json").read_text())
+    assert [row.get("unusable") for row in found] == [None, None, "filtered", *[None] * 33]
+    assert [bool(row["answer"]) for row in found] == [True, True, False, *[True] * 33]
+
+
+@pytest.mark.parametrize(
+    ("refusals", "fields"),
+    [
+        (
+            {"max_completion_tokens": "max_completion_tokens: extra_forbidden"},
+            "temperature max_tokens",
+        ),
+        (
+            {
+                "max_tokens": "'max_tokens' is not supported. Use 'max_completion_tokens' instead.",
+                "temperature": "Unsupported value: 'temperature' does not support 0.",
+            },
+            "max_completion_tokens",
+        ),
+        ({"max_tokens": "This model's maximum context length is 4096 tokens."}, "temperature"),
+    ],
+    ids=["mistral", "openai", "vllm"],
+)
+def test_each_server_gets_the_fields_that_it_takes(run, server, refusals, fields):
+    errors = {name: (422, {"message": said}) for name, said in refusals.items()}
+    server.objection = lambda body: next((errors[name] for name in errors if name in body), None)
+    assert run("predict").code == 0
+    assert server.requests[-1][1].keys() == {"model", "messages", *fields.split()}
+    assert len(server.requests) <= 36 + 4 * len(refusals)
+    name = next(iter(refusals))
+    assert "status 422" in run("predict", "--request_options", json.dumps({name: 1})).error
+
+
+def test_photos_that_ollama_would_drop_stop_the_job(run, server):
+    server.is_ollama, server.photos_in_context = True, 1
+    assert "OLLAMA_CONTEXT_LENGTH" in run("predict").error
+    server.photos_in_context, server.requests = 2, []
+    assert run("predict").code == 0
+    assert len(server.requests) == 36 + 1  # No reply about half of a set was kept.
+
+
+def test_a_server_is_told_the_list_or_the_unit_and_kept_to_it(server, rooms):
+    replies = {"Which?": "It is a Pear.", "How": "About 0.2 kg", "What?": "kiwi"}
+    server.answer = lambda question, _: replies[question.split()[0]]
+    questions = ["Which? [apple | pear]", "How heavy? [number: g]", "What? [apple | pear]"]
+    predictor = EndpointPredictor(server.url, "m", concurrency=1)
+    found = predictor.answer_checklist(rooms / "0_0.png", questions)
+    assert [(row["answer"], row["needs_person"]) for row in found] == [
+        ("pear", False),
+        ("200", False),
+        ("", True),
+    ]
+    told = [body["messages"][0]["content"][-1]["text"] for _, body in server.requests[:2]]
+    assert told == [
+        "Which?\nGive a very brief answer.\nAnswer with one of: apple | pear",
+        "How heavy?\nGive a very brief answer.\nAnswer with one number (unit: g).",
+    ]
 
 
 def test_a_stopped_job_goes_on_without_paying_twice(run, server, tmp_path):
@@ -80,14 +191,14 @@ def test_a_stopped_job_goes_on_without_paying_twice(run, server, tmp_path):
     assert "Nothing was scored" in message
     assert not (tmp_path / "p.json").exists()
     assert len(server.requests) < 30
-    assert run("predict").code == 0
+    assert "Going on with a stopped job" in run("predict").err
     assert len(server.requests) == 36 + 1
     assert 1 < server.most_open <= 4
     found = json.loads((tmp_path / "p.json").read_text())
     assert (len(found), found[0]["score"]) == (36, None)
     assert run("predict", "--request_options", '{"temperature": null, "seed": 1}').code == 0
     assert len(server.requests) == 2 * 36 + 1
-    assert server.requests[-1][1].keys() == {"model", "messages", "seed", "max_completion_tokens"}
+    assert server.requests[-1][1].keys() == {"model", "messages", "seed", "max_tokens"}
 
 
 @pytest.mark.parametrize(
@@ -99,7 +210,6 @@ def test_a_stopped_job_goes_on_without_paying_twice(run, server, tmp_path):
         (404, "usually ends in /v1", 1),
         (400, "If it refuses the photos", 1),
         (413, "Lower --image_size", 1),
-        ("empty", "returned nothing, 3 times", 3),
         ("page", "did not reply with a chat completion", 1),
     ],
 )
