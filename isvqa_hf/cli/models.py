@@ -18,14 +18,18 @@ _ENDPOINT_FLAGS = ("request_options", "concurrency", "timeout", "max_requests", 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help=f"{MODEL_HELP}.")
+    add_max_error(parser)
+    add_running(parser)
+
+
+def add_max_error(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max_error",
         type=options.share,
         metavar="SHARE",
-        help="Leave the least confident questions unanswered, so that at most this share of the "
-        "answers is wrong (default: answer every question).",
+        help="Leave the least confident answers to a person, so that at most this share of each "
+        "question's answers is wrong (default: answer every question).",
     )
-    add_running(parser)
 
 
 def add_running(parser: argparse.ArgumentParser) -> None:
@@ -81,7 +85,8 @@ def _add_prompting(group: Any) -> None:
         "--max_new_tokens",
         type=options.positive,
         metavar="N",
-        help="The length at which a reply is cut off (default: as in training, or 32).",
+        help="The length at which a reply is cut off (default: as in training, or 32; 8,192 for a "
+        "server or a model that reasons).",
     )
 
 
@@ -102,7 +107,7 @@ def _add_endpoint(group: Any) -> None:
         "--timeout",
         type=options.positive,
         metavar="SECONDS",
-        help="How long to wait for a reply (default: 120).",
+        help="How long to wait for a reply (default: 600).",
     )
     group.add_argument(
         "--max_requests",
@@ -119,7 +124,7 @@ def _add_endpoint(group: Any) -> None:
     group.add_argument(
         "--reply_cache",
         metavar="FILE",
-        help="The file that keeps the replies (default: in the Hugging Face cache).",
+        help="The file that keeps a stopped job's replies (default: in the Hugging Face cache).",
     )
 
 
@@ -133,6 +138,14 @@ def load_predictor(
     args: argparse.Namespace, model: str, max_error: float | None = None, is_only_one: bool = True
 ) -> "Predictor":
     """Of several systems, those that are folders or functions run here even with `--endpoint`."""
+    predictor = _opened(args, model, max_error, is_only_one)
+    predictor.doubtful_below = getattr(args, "doubtful_below", predictor.doubtful_below)
+    return predictor
+
+
+def _opened(
+    args: argparse.Namespace, model: str, max_error: float | None, is_only_one: bool
+) -> "Predictor":
     from isvqa_hf.inference.prompts import prompting_changes
 
     prompting, function = prompting_changes(args), _FUNCTION.fullmatch(model)
@@ -150,7 +163,7 @@ def load_predictor(
     if idle := next(filter(local.get, local), None):
         raise IsvqaError(f"--{idle} is for a model that isvqa runs itself. Leave it out.")
     if is_served:
-        return _served_model(args.endpoint, model, prompting, given)
+        return _served_model(args, model, prompting, given)
 
     from isvqa_hf.inference.writers import FunctionPredictor
     from isvqa_hf.utils.plugins import load_plugin_file
@@ -162,7 +175,7 @@ def load_predictor(
 
 
 def _served_model(
-    url: str, model: str, prompting: dict[str, Any], given: dict[str, Any]
+    args: argparse.Namespace, model: str, prompting: dict[str, Any], given: dict[str, Any]
 ) -> "Predictor":
     from isvqa_hf.auditing.endpoint import EndpointPredictor
     from isvqa_hf.utils.files import parse_json
@@ -171,7 +184,9 @@ def _served_model(
         given["request_options"] = parse_json(given["request_options"], "--request_options")
         if not isinstance(given["request_options"], dict):
             raise IsvqaError('--request_options is no JSON object. Give one like {"seed": 1}.')
-    return EndpointPredictor(url, model, prompting=prompting, **given)
+    predictor = EndpointPredictor(args.endpoint, model, prompting=prompting, **given)
+    predictor.when_done = getattr(args, "when_done", None)
+    return predictor
 
 
 def _local_model(

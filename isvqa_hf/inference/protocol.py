@@ -27,7 +27,7 @@ from isvqa_hf.data.predictions import PlacedBox, Prediction, exported_id
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.kinds import TEXT, question_key, split_kind
 from isvqa_hf.metrics import AnswerPriors
-from isvqa_hf.metrics.calibration import Calibration, threshold_for
+from isvqa_hf.metrics.calibration import Calibration, Handover, handover_for
 from isvqa_hf.metrics.wording import FamiliarWording
 from isvqa_hf.records import AttendedRegion, Example, check_options, check_question
 from isvqa_hf.replies import Unusable
@@ -104,7 +104,7 @@ class Predictor(ABC):
     """A subclass gives `answer_set` and `answer_all`, and all that users call is built on them.
 
     Args:
-        max_error: Abstain below the confidence at which validation supports this share of errors.
+        max_error: Abstain where validation does not support this share of errors for a question.
     """
 
     has_regions: ClassVar[bool] = False
@@ -113,12 +113,14 @@ class Predictor(ABC):
     folder: Path | None = None
     """Where `from_pretrained` found what training saved."""
 
+    threshold = 0.0
+
     doubtful_below = 0.7
     """Without a `max_error`, a checklist's answer of less confidence needs a person."""
 
     def __init__(self, max_error: float | None = None) -> None:
         self.max_error = max_error
-        self.threshold = threshold_for(self.calibration, max_error)
+        self._handovers = {max_error: handover_for(self.calibration, max_error)}
 
     @abstractmethod
     def answer_set(
@@ -227,6 +229,7 @@ class Predictor(ABC):
         if isinstance(given, Checklist):
             given = list(map(given.with_kind, given.questions))
         texts = [given] if isinstance(given, str) else given
+        self.handover(max_error)  # It may refuse, before any work is done.
         asked, found = self._about_set(texts, photos, 1, (), with_regions)
         answers = self._checked(asked, found, max_error)
         for answer, own in zip(answers, found, strict=True):
@@ -243,6 +246,7 @@ class Predictor(ABC):
         max_error: float | None = None,
     ) -> list[ChecklistAnswer]:
         """`answer_checklist` for the questions of many sets, given as for `predict`."""
+        self.handover(max_error)
         asked, found = self._about_files(dataset, 1, region_store, batch_size, zero_features)
         return self._checked(asked, found, max_error)
 
@@ -284,6 +288,13 @@ class Predictor(ABC):
     ) -> list[list[AttendedRegion]]:
         """For each question, the few regions that got the most attention, in falling order."""
         return [[] for _ in range(len(dataset))]
+
+    def handover(self, max_error: float | None = None) -> Handover:
+        """Which answers go to a person at this share of errors, by default the predictor's own."""
+        share = self.max_error if max_error is None else max_error
+        if share not in self._handovers:
+            self._handovers[share] = handover_for(self.calibration, share)
+        return self._handovers[share]
 
     def with_kinds(self, examples: Sequence[Example]) -> Sequence[Example]:
         """A question without a kind of its own gets the one that it had in training."""
@@ -362,15 +373,15 @@ class Predictor(ABC):
         """Why a person should look at an answer."""
         if not found.answers:
             return found.declined or f"The reply was {found.unusable}."
-        least = self.doubtful_below
-        if max_error is not None:
-            least = threshold_for(self.calibration, max_error)
+        if found.unfamiliar:
+            return found.unfamiliar
         score = found.answers[0]["score"]
-        is_unsure = score is not None and score < least
-        return found.unfamiliar or ("The model is not sure enough." if is_unsure else None)
+        if max_error is not None:
+            return self.handover(max_error).reason(example.question, score)
+        return "It is not sure." if score is not None and score < self.doubtful_below else None
 
     def _abstains(self, example: Example, found: Explanation) -> bool:
-        return bool(self.threshold and self._doubt(example, found, self.max_error))
+        return self.max_error not in (None, 1) and bool(self._doubt(example, found, self.max_error))
 
     def _given(self, example: Example, found: Explanation) -> Explanation:
         return found._replace(answers=[], photo=None) if self._abstains(example, found) else found
