@@ -56,25 +56,40 @@ _LLAVA_TEMPLATE = (
 )
 
 
+def with_reasoning(folder, has_switch):
+    """Qwen3.5's template can switch reasoning off, and that of Qwen3-VL-Thinking cannot."""
+    file, turn = folder / "chat_template.jinja", "<turn>assistant{{ '\n' }}"
+    opened, empty = "{{ '<think>\n' }}", "{{ '<think>\n\n</think>\n\n' }}"
+    switch = "{% if enable_thinking is false %}" + empty + "{% else %}" + opened + "{% endif %}"
+    template = file.read_text().replace(turn, turn + (switch if has_switch else opened))
+    parts = "{% for part in m.content %}"
+    file.write_text(
+        template.replace(parts, "{% if m.role == 'assistant' %}" + empty + "{% endif %}" + parts)
+    )
+    return folder
+
+
 def _text(kind, tokenizer, **more):
     ids = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     return _TEXT | ids | {"model_type": kind, "vocab_size": len(tokenizer)} | more
 
 
-def idefics3():
+def idefics3(config_class=hf.Idefics3Config, images_class=hf.Idefics3ImageProcessorPil):
     marks = ["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
     tokenizer = _tokenizer(**{f"mark_{n}_token": mark for n, mark in enumerate(marks)})
-    config = hf.Idefics3Config(
+    config = config_class(
         text_config=_text("llama", tokenizer),
         vision_config=_VISION,
         image_token_id=5,
         pad_token_id=0,
     )
-    images = hf.Idefics3ImageProcessorPil(
-        size={"longest_edge": 32}, max_image_size={"longest_edge": 16}
-    )
+    images = images_class(size={"longest_edge": 32}, max_image_size={"longest_edge": 16})
     template = _template("<image>", "<s>")
     return config, hf.Idefics3Processor(images, tokenizer, 4, chat_template=template)
+
+
+def smolvlm():
+    return idefics3(hf.SmolVLMConfig, hf.SmolVLMImageProcessorPil)
 
 
 def llava(config_class=hf.LlavaConfig, **more):
@@ -150,7 +165,8 @@ def qwen2_5_vl():
 
 
 FAMILIES = {
-    make.__name__: make for make in (idefics3, llava, gemma3, internvl, qwen2_5_vl, vipllava)
+    make.__name__: make
+    for make in (idefics3, smolvlm, llava, gemma3, internvl, qwen2_5_vl, vipllava)
 }
 
 

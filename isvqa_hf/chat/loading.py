@@ -13,16 +13,20 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoModelForImageTextToText
 
-from isvqa_hf.chat.processor import ChatProcessor, saved_prompting
+from isvqa_hf.chat.processor import ChatProcessor
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.inference.prompts import REASONING_TOKENS, Prompting
 from isvqa_hf.metrics import AnswerPriors
 from isvqa_hf.metrics.calibration import Calibration
+from isvqa_hf.metrics.wording import FamiliarWording
 from isvqa_hf.utils import model_folder as layout
 from isvqa_hf.utils.checksums import add_checksums, require_intact
 from isvqa_hf.utils.files import read_json
 from isvqa_hf.utils.pretrained import load_config, load_whole_model, loading
 
 logger = logging.getLogger(__name__)
+
+_PARTS = ("processor", "tokenizer")  # Older tools save only a preprocessor_config.json.
 
 
 def is_chat_model(config: Any) -> bool:
@@ -39,9 +43,10 @@ def chat_config(name: str, **hub_options: Any) -> Any:
 
 
 def weights_dtype(own: Any, precision: str, device: torch.device, is_auto: bool) -> torch.dtype:
-    """The checkpoint's own, where the device has it. Every GPU has float16, but not bfloat16."""
-    has_it = precision == "bf16" if own == torch.bfloat16 else device.type != "cpu" and is_auto
-    return own if own in (torch.bfloat16, torch.float16) and has_it else torch.float32
+    """A 16-bit checkpoint stays at 16 bits where the device has them. Every GPU has float16."""
+    if own in (torch.bfloat16, torch.float16) and precision == "bf16":
+        return torch.bfloat16  # Autocast would round them to that at every step.
+    return own if own == torch.float16 and device.type != "cpu" and is_auto else torch.float32
 
 
 def load_network(
@@ -90,6 +95,8 @@ def save_adapters(adapted: Any, folder: Path) -> None:
 
     config = copy.copy(adapted.active_peft_config)
     config.inference_mode = True
+    kind = type(adapted.get_base_model())  # For AutoPeftModel.
+    config.auto_mapping = {"base_model_class": kind.__name__, "parent_library": kind.__module__}
     config.save_pretrained(folder)
     tensors = get_peft_model_state_dict(adapted, save_embedding_layers=False)
     save_file(tensors, folder / layout.ADAPTER_FILE, metadata={"format": "pt"})
@@ -109,7 +116,7 @@ def open_chat(
 
     Args:
         changes: To the `Prompting` that the folder was saved with.
-        is_auto: Whether the user left the precision to us.
+        is_auto: Whether the user left the precision to us, or asked for float16.
     """
     folder, base = None, os.path.expanduser(name)
     if layout.published_model_type(name, **hub_options) == layout.ADAPTERS:
@@ -118,10 +125,17 @@ def open_chat(
         hub_options = {key: hub_options[key] for key in hub_options.keys() - {"subfolder"}}
         hub_options["revision"] = revision or "main"
     network = load_network(base, precision, device, is_auto, **hub_options)
-    prompting = replace(saved := saved_prompting(folder), **changes or {})
-    has_own = folder and (folder / layout.PROCESSOR_FILE).exists()
+    is_ours = bool(folder and (folder / layout.CHAT_FILE).exists())
+    settings = read_json(folder / layout.CHAT_FILE) if folder and is_ours else {}
+    prompting = replace(saved := Prompting(**settings.get("prompting", {})), **changes or {})
+    has_own = folder and all(any(folder.glob(f"*{part}_config.json")) for part in _PARTS)
     source = str(folder) if has_own and prompting.image_tiles == saved.image_tiles else base
-    processor = ChatProcessor.load(source, network.config, prompting, **hub_options)
+    is_taught = is_trainable or is_ours
+    processor = ChatProcessor.load(source, network.config, prompting, is_taught, **hub_options)
+    if not (is_taught or "max_new_tokens" in (changes or {})):
+        processor.reasoning_tokens = REASONING_TOKENS
+    if familiar := settings.get("familiar"):
+        processor.familiar = FamiliarWording(**familiar)
     if folder:
         network = with_saved_adapters(network, folder, is_trainable)
         processor.priors = AnswerPriors.load(folder)

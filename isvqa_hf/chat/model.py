@@ -1,17 +1,25 @@
 """Running a chat model: as transformers does, or reading each set's stored image tokens once."""
 
 import logging
-from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from transformers import DynamicCache
+from transformers import DynamicCache, LogitsProcessorList
 from transformers.utils import ModelOutput
 
-from isvqa_hf.modeling.heads import Written
+logger = logging.getLogger(__name__)
 
 UNSCORED = -100  # transformers' label for a token without a loss.
+
+
+class Writing(NamedTuple):
+    token_ids: list[int]
+    chances: list[float]  # Of each token, and then of the reply's end if it has one.
+
+    @property
+    def is_cut_off(self) -> bool:
+        return len(self.chances) == len(self.token_ids)
 
 
 class ChatModel(nn.Module):
@@ -42,12 +50,23 @@ class ChatModel(nn.Module):
 
     def answer_logits(self, labels: Tensor, **inputs: Any) -> Tensor:
         """[scored tokens, vocabulary]: the prediction of each. Inputs are padded on the right."""
-        logits = self.stock(**self._in_own_dtype(inputs), use_cache=False).logits
-        return logits[:, -labels.shape[1] : -1][labels[:, 1:] != UNSCORED]
 
-    def write(self, most_tokens: int, **inputs: Any) -> list[Written]:
+        def only_scored(head: nn.Module, given: tuple[Tensor]) -> Tensor:
+            """Logits for every image token would take gigabytes."""
+            return given[0][:, -labels.shape[1] : -1][labels[:, 1:] != UNSCORED].unsqueeze(0)
+
+        with self.stock.get_output_embeddings().register_forward_pre_hook(only_scored):
+            return self.stock(**self._in_own_dtype(inputs), use_cache=False).logits[0]
+
+    def write(self, most_tokens: int, **inputs: Any) -> list[Writing]:
         """Each question's likeliest reply, token by token. Inputs are padded on the left."""
-        output = self.stock.generate(
+        chances = []
+
+        def note_chance(token_ids: Tensor, logits: Tensor) -> Tensor:
+            chances.append(logits.float().softmax(-1).amax(-1))
+            return logits
+
+        sequences = self.stock.generate(
             **self._in_own_dtype(inputs),
             max_new_tokens=most_tokens,
             do_sample=False,
@@ -55,19 +74,17 @@ class ChatModel(nn.Module):
             repetition_penalty=1.0,
             eos_token_id=self.end_ids,
             pad_token_id=self.end_ids[0],
-            output_logits=True,
-            return_dict_in_generate=True,
+            logits_processor=LogitsProcessorList([note_chance]),
+            return_dict_in_generate=False,
         )
-        tokens = output.sequences[:, -len(output.logits) :]
-        chances = torch.stack([step.float().softmax(-1).amax(-1) for step in output.logits], 1)
-        return self._written(tokens, chances)
+        return self._written(sequences[:, inputs["input_ids"].shape[1] :], torch.stack(chances, 1))
 
-    def _written(self, tokens: Tensor, chances: Tensor) -> list[Written]:
-        """From [questions, steps]. A reply's chance includes that of its end."""
+    def _written(self, tokens: Tensor, chances: Tensor) -> list[Writing]:
+        """From [questions, steps]."""
         found = []
-        for ids, own in zip(tokens.tolist(), chances.cpu(), strict=True):
-            reply = list(takewhile(lambda token: token not in self.end_ids, ids))
-            found.append(Written(reply, float(own[: len(reply) + 1].prod())))
+        for ids, own in zip(tokens.tolist(), chances.tolist(), strict=True):
+            end = next((n for n, token in enumerate(ids) if token in self.end_ids), len(ids))
+            found.append(Writing(ids[:end], own[: min(end + 1, len(ids))]))
         return found
 
     def _in_own_dtype(self, inputs: dict[str, Any]) -> dict[str, Any]:
@@ -80,11 +97,12 @@ class ChatModel(nn.Module):
         self.stock.activation_checkpointing_enable(**options)
 
 
-logger = logging.getLogger(__name__)
-
 # A photo reaches these language models only as input embeddings, which depend on nothing but the
 # photo, and no token reads a later question. Each is tested against the plain computation.
-EXACT_FAMILIES = ("gemma3", "idefics3", "internvl", "llava", "qwen2_5_vl")
+EXACT_FAMILIES = ("gemma3", "idefics3", "internvl", "llava", "qwen2_5_vl", "smolvlm")
+# SmolVLM2's own processor cannot be made without torchvision and num2words, which only its videos
+# need. For photos it is its predecessor's.
+PHOTO_PROCESSORS = {"smolvlm": "Idefics3Processor"}
 
 
 class _Past(NamedTuple):
@@ -116,7 +134,7 @@ class SharedPrefixModel(ChatModel):
         states, _ = self._read_questions(**inputs)
         return self.stock.get_output_embeddings()(states[:, :-1][labels[:, 1:] != UNSCORED])
 
-    def write(self, most_tokens: int, **inputs: Any) -> list[Written]:
+    def write(self, most_tokens: int, **inputs: Any) -> list[Writing]:
         states, past = self._read_questions(**inputs)
         rows = torch.arange(len(states), device=states.device)
         state, past = states[rows, inputs["attention_mask"].sum(1) - 1], past.padded_on_the_left()

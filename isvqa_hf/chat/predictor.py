@@ -1,7 +1,9 @@
 """Asking a chat model that runs here: a published one, or one with adapters."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,17 +14,20 @@ from tqdm.auto import tqdm
 
 from isvqa_hf.chat.batches import Batch, PixelBatches, SharedBatches, TowerExtractor, Turn
 from isvqa_hf.chat.loading import open_chat
-from isvqa_hf.chat.model import ChatModel, quickest_model
+from isvqa_hf.chat.model import ChatModel, Writing, quickest_model
 from isvqa_hf.chat.processor import ChatProcessor, Reply
 from isvqa_hf.data.checks import photo_places
 from isvqa_hf.data.photos import Photo, fingerprint, photo_keys
 from isvqa_hf.inference.kv_cache import CACHE_BYTES
-from isvqa_hf.inference.protocol import Answer, Explanation, TrainingRecord
+from isvqa_hf.inference.protocol import Answer, Explanation, TrainingRecord, kept_to_kind
 from isvqa_hf.inference.writers import Writer, read_reply
+from isvqa_hf.limits import MAX_OPTIONS
 from isvqa_hf.metrics.calibration import TEMPERATURES, Calibration
+from isvqa_hf.metrics.wording import FamiliarWording
 from isvqa_hf.modeling.loading.int8 import quantize
 from isvqa_hf.processing.batching import batches_in_set_order
 from isvqa_hf.records import Example, RegionSet
+from isvqa_hf.replies import final_answer
 from isvqa_hf.utils import hardware
 from isvqa_hf.utils.files import PathLike
 from isvqa_hf.vision.store import RegionStore
@@ -37,7 +42,7 @@ class ChatPredictor(Writer):
     """It writes the likeliest reply, or picks the option whose letter is likeliest.
 
     Args:
-        max_error: Abstain below the confidence at which validation supports this share of errors.
+        max_error: Abstain where validation does not support this share of errors for a question.
     """
 
     def __init__(
@@ -86,6 +91,10 @@ class ChatPredictor(Writer):
     @property
     def calibration(self) -> Calibration | None:
         return self.processor.calibration
+
+    @property
+    def familiar(self) -> FamiliarWording | None:
+        return self.processor.familiar
 
     @property
     def record(self) -> TrainingRecord:
@@ -155,33 +164,75 @@ class ChatPredictor(Writer):
             self._recent[key] = regions
         return regions
 
-    @torch.no_grad()
     def _answers(self, questions: Sequence[Example], batches: Batches) -> list[Explanation]:
         """Either all of the questions have options, or none has."""
-        processor, choosing = self.processor, bool(questions[0].options)
-        reply = processor.first_letter if choosing else Reply()
+        if questions[0].options:
+            return self._chosen(questions, batches)
+        found = self._written(questions, batches)
+        # Where what it wrote is not on the question's list, it picks from the list.
+        strays = {
+            row: replace(asked, options=asked.kind.answers)
+            for row, (asked, own) in enumerate(zip(questions, found, strict=True))
+            if asked.kind
+            and 0 < len(asked.kind.answers) <= MAX_OPTIONS
+            and not kept_to_kind(asked, own).answers
+        }
+        chosen = dict(zip(strays, self._chosen([*strays.values()], batches), strict=True))
+        return [chosen.get(row, own) for row, own in enumerate(found)]
+
+    def _chosen(self, questions: Sequence[Example], batches: Batches) -> list[Explanation]:
+        if not questions:
+            return []
+        processor = self.processor
+        if not processor.opens_reasoning:
+            logits = self._run(self.model.answer_logits, questions, batches, processor.first_letter)
+            if not any(map(processor.may_open_reasoning, logits.argmax(1).tolist())):
+                return [
+                    _ranked_options(asked.options, own, 1 / self._temperature)
+                    for asked, own in zip(questions, logits[:, processor.letter_ids], strict=True)
+                ]
+        return self._written(questions, batches, reasons=True)
+
+    def _written(
+        self, questions: Sequence[Example], batches: Batches, reasons: bool = False
+    ) -> list[Explanation]:
+        """A model gets the room to reason only once it shows that it does."""
+        processor, most = self.processor, self.prompting.max_new_tokens
+        room = max(most, processor.reasoning_tokens)
+        most = room if reasons or processor.opens_reasoning else most
+        written = self._run(partial(self.model.write, most), questions, batches, Reply())
+        cut = (processor.decode(own.token_ids) for own in written if own.is_cut_off)
+        if most < room and any(final_answer(text) != text for text in cut):
+            return self._written(questions, batches, reasons=True)
+        return list(map(self._read, questions, written))
+
+    def _read(self, asked: Example, written: Writing) -> Explanation:
+        text, chances = self.processor.decode(written.token_ids), written.chances
+        if (answer := final_answer(text)) != text:  # Any one line of reasoning is unlikely.
+            tokens = self.processor.tokenizer.encode(
+                text[text.rfind(answer) :], add_special_tokens=False
+            )
+            chances = chances[-len(tokens) - 1 :]
+        # A model that we taught has its limit from its longest answer, and it never reasons.
+        is_cut_off = written.is_cut_off and not self.processor.is_taught
+        score = math.prod(chances) ** (1 / self._temperature)
+        return read_reply(text, asked, score, "cut off" if is_cut_off else None)
+
+    @torch.no_grad()
+    def _run(
+        self, step: Callable[..., Any], questions: Sequence[Example], batches: Batches, reply: Reply
+    ) -> Any:
         turns = [
-            Turn(self.prompting.wording(q.question, q.options), q.images, q.source, reply)
-            for q in questions
+            Turn(self.wording(asked), asked.images, asked.source, reply) for asked in questions
         ]
         batch = {name: value.to(self.device) for name, value in batches(turns).items()}
-        model, power = self.model.eval(), 1 / self._temperature
+        self.model.eval()
         with hardware.autocast(self.precision, self.device):
-            if choosing:
-                logits = model.answer_logits(**batch)[:, processor.letter_ids].float()
-                return [
-                    _ranked_options(asked.options, own, power)
-                    for asked, own in zip(questions, logits, strict=True)
-                ]
-            written = model.write(self.prompting.max_new_tokens, **batch)
-        return [
-            read_reply(processor.decode(ids), asked, chance**power)
-            for asked, (ids, chance) in zip(questions, written, strict=True)
-        ]
+            return step(**batch)
 
 
 def _ranked_options(options: Sequence[str], logits: torch.Tensor, power: float) -> Explanation:
-    chances = (logits[: len(options)].softmax(0) ** power).tolist()
+    chances = (logits[: len(options)].float().softmax(0) ** power).tolist()
     ranked = sorted(zip(options, chances, strict=True), key=lambda pair: -pair[1])
     return Explanation([Answer(answer=option, score=chance) for option, chance in ranked])
 

@@ -1,18 +1,19 @@
 """Stored image tokens and a shared prefix give what transformers' plain computation gives."""
 
 import logging
+import shutil
 from dataclasses import replace
 
 import pytest
 import torch
 import transformers as hf
 from PIL import Image
-from tiny_chats import FAMILIES
+from tiny_chats import FAMILIES, with_reasoning
 
 from isvqa_hf import ChatPredictor, Example, IsvqaError
 from isvqa_hf.chat.batches import TowerExtractor, Turn
 from isvqa_hf.chat.loading import weights_dtype, with_new_adapters
-from isvqa_hf.chat.model import EXACT_FAMILIES
+from isvqa_hf.chat.model import EXACT_FAMILIES, Writing
 from isvqa_hf.chat.processor import processor_class
 
 SIZES = [(16, 16), (40, 16), (16, 32)]
@@ -22,6 +23,8 @@ ASKED = [
     ((0, 1), "is the right wall a very brief color?", "blue"),
     ((1, None, 2), "what is left?", "wall"),
 ]
+SWITCHES = dict.fromkeys(["idefics3", "smolvlm"], "do_image_splitting")
+SWITCHES["internvl"] = "crop_to_patches"
 CASES = [*((family, False) for family in FAMILIES), ("idefics3", True), ("internvl", True)]
 
 
@@ -54,9 +57,7 @@ def plain_inputs(folder, example, tiles, wording=None, answer=None):
     if answer:
         messages.append({"role": "assistant", "content": [{"type": "text", "text": answer}]})
     config = hf.AutoConfig.from_pretrained(folder)
-    switch = {"idefics3": "do_image_splitting", "internvl": "crop_to_patches"}.get(
-        config.model_type
-    )
+    switch = SWITCHES.get(config.model_type)
     processor = processor_class(config).from_pretrained(folder)
     return processor, processor.apply_chat_template(
         messages,
@@ -69,7 +70,10 @@ def plain_inputs(folder, example, tiles, wording=None, answer=None):
 
 
 def load(folder, **prompting):
-    return ChatPredictor.from_pretrained(folder, "cpu", "fp32", prompting=prompting)
+    """As a taught model, whose replies count though random weights never end one."""
+    ours = ChatPredictor.from_pretrained(folder, "cpu", "fp32", prompting=prompting)
+    ours.processor.is_taught = True
+    return ours
 
 
 def test_every_family_on_the_quick_path_is_tested():
@@ -199,7 +203,8 @@ def test_a_prompt_that_the_model_cannot_hold_is_refused(tiny_chat, examples, fam
         ("bfloat16", "fp32", "cuda", True, "float32"),
         ("float16", "fp32", "cuda", True, "float16"),
         ("float16", "fp32", "cuda", False, "float32"),
-        ("float16", "bf16", "cpu", True, "float32"),
+        ("float16", "bf16", "cuda", False, "bfloat16"),
+        ("float16", "fp32", "cpu", True, "float32"),
         ("float32", "bf16", "cuda", True, "float32"),
     ],
 )
@@ -221,3 +226,58 @@ def test_bfloat16_tokens_come_back_from_the_store_unchanged(tiny_chat, examples,
     [expected] = ours.model.stock.model.get_image_features(pixels).pooler_output
     assert torch.equal(batch["image_tokens"], expected)
     assert len(ours.predict(examples)) == 4
+
+
+def test_the_plain_path_makes_logits_only_for_the_answers(tiny_chat, examples):
+    ours, sizes = load(tiny_chat("vipllava")), []
+    head = ours.model.stock.get_output_embeddings()
+    head.register_forward_hook(lambda _, given, logits: sizes.append(logits.shape[:-1].numel()))
+    ours.predict([replace(example, options=("Red", "blue")) for example in examples])
+    assert sizes == [4]
+
+
+def scripted(folder, reply, monkeypatch, **prompting):
+    """An untuned model that writes `reply` as far as it may, each token with a chance of 0.5."""
+    ours = ChatPredictor.from_pretrained(folder, "cpu", "fp32", prompting=prompting)
+    ids, limits = ours.processor.tokenizer.encode(reply, add_special_tokens=False), []
+
+    def write(most, input_ids, **_):
+        limits.append(most)
+        return [Writing(ids[:most], [0.5] * min(len(ids) + 1, most))] * len(input_ids)
+
+    def answer_logits(input_ids, **_):
+        return torch.eye(len(ours.processor.tokenizer))[[ids[0]] * len(input_ids)]
+
+    monkeypatch.setattr(ours.model, "write", write)
+    monkeypatch.setattr(ours.model, "answer_logits", answer_logits)
+    return ours, limits
+
+
+THOUGHT = "what color is the wall? " * 20
+
+
+def test_a_model_that_reasons_gets_the_room_to(tiny_chat, examples, tmp_path, monkeypatch):
+    folder, photos = tiny_chat("idefics3"), examples[1].images
+    ours, limits = scripted(folder, f"<think>{THOUGHT}</think>B", monkeypatch)
+    assert ours("what?", photos) == [{"answer": "B", "score": 0.25}]  # Its one token, and the end.
+    assert ours("what?", photos, options=["Red", "blue"])[0]["answer"] == "blue"
+    assert limits == [32, 8192, 8192]
+
+    insists = with_reasoning(shutil.copytree(folder, tmp_path / "m"), has_switch=False)
+    ours, limits = scripted(insists, f"{THOUGHT}</think>B", monkeypatch)
+    assert ours("what?", photos, options=["Red", "blue"])[0]["answer"] == "blue"
+    assert limits == [8192]
+
+
+@pytest.mark.parametrize(
+    ("reply", "prompting"), [(THOUGHT, {}), (f"<think>{THOUGHT}", {"max_new_tokens": 32})]
+)
+def test_a_reply_that_is_cut_off_is_no_answer(tiny_chat, examples, monkeypatch, reply, prompting):
+    ours, limits = scripted(tiny_chat("idefics3"), reply, monkeypatch, **prompting)
+    [found] = ours.predict(examples[:1])
+    assert (found["answer"], found["unusable"], limits) == ("", "cut off", [32])
+
+
+def test_a_model_that_strays_from_a_list_picks_from_it(tiny_chat, examples):
+    ours, photos = load(tiny_chat("idefics3"), max_new_tokens=2), examples[1].images
+    assert ours("what? [pear | plum]", photos) == ours("what?", photos, options=["pear", "plum"])

@@ -1,15 +1,16 @@
 """`--free_text`: training, its folder, resuming and publishing."""
 
 import json
+import shutil
 
 import pytest
 import torch
 import transformers as hf
 from huggingface_hub import HfApi
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import AutoPeftModel, LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file
-from test_chat import plain_inputs
-from tiny_chats import FAMILIES
+from test_chat import load, plain_inputs
+from tiny_chats import FAMILIES, with_reasoning
 
 from isvqa_hf import ChatPredictor, Example, IsvqaError, IsvqaPredictor
 from isvqa_hf.chat.trainer import ChatTrainer, answers_to_teach
@@ -54,6 +55,15 @@ def test_it_learns_to_look_and_gets_a_report_and_a_card(tuned, isvqa, rooms, tmp
     ).out
 
 
+def test_it_learns_as_well_on_a_thinking_template(train, isvqa, tiny_chat, rooms, tmp_path):
+    base = with_reasoning(shutil.copytree(tiny_chat("idefics3"), tmp_path / "base"), True)
+    flags = ["--validation_file", rooms / "validation.csv", "--eval_steps", 150, "--max_steps", 150]
+    result = train(tmp_path / "m", *flags, "--learning_rate", 5e-3, "--model_name_or_path", base)
+    assert result.code == 0, result.err
+    scores = json.loads((tmp_path / "m" / "results.json").read_text())["validation"]
+    assert scores["accuracy"] > 80
+
+
 def test_plain_transformers_and_peft_open_the_folder(tuned, rooms, tiny_chat):
     examples = read_examples(rooms / "validation.csv")[:6]
     ours = [
@@ -62,8 +72,9 @@ def test_plain_transformers_and_peft_open_the_folder(tuned, rooms, tiny_chat):
     ]
     assert len(set(ours)) > 1
     assert not hf.AutoProcessor.from_pretrained(tuned).image_processor.do_image_splitting
-    load = hf.AutoModelForImageTextToText.from_pretrained
-    for model in (load(tuned), PeftModel.from_pretrained(load(tiny_chat("idefics3")), tuned)):
+    stock = hf.AutoModelForImageTextToText.from_pretrained
+    with_peft = PeftModel.from_pretrained(stock(tiny_chat("idefics3")), tuned)
+    for model in (stock(tuned), with_peft, AutoPeftModel.from_pretrained(tuned)):
         for example, answer in zip(examples, ours, strict=True):
             processor, inputs = plain_inputs(tiny_chat("idefics3"), example, False)
             said = model.generate(**inputs, max_new_tokens=3, eos_token_id=4)
@@ -149,12 +160,42 @@ def test_another_tool_s_adapters_are_audited_too(tiny_chat, rooms, tmp_path):
     processor, inputs = plain_inputs(folder, example, False)
     said = theirs.generate(**inputs, max_new_tokens=5)[0, inputs["input_ids"].shape[1] :]
     found = [
-        ChatPredictor.from_pretrained(name, "cpu", "fp32", prompting={"max_new_tokens": 5}).predict(
-            [example]
-        )[0]["answer"]
-        for name in (folder, tmp_path)
+        load(name, max_new_tokens=5).predict([example])[0]["answer"] for name in (folder, tmp_path)
     ]
     assert found[0] != found[1] == processor.decode(said, skip_special_tokens=True).strip()
+
+
+def test_another_tool_s_adapters_bring_their_processor_from_the_hub(tiny_chat, hub, tmp_path):
+    """In the older layout, which has a file for the image processor alone."""
+    base = tiny_chat("idefics3")
+    stock = hf.AutoModelForImageTextToText.from_pretrained(base)
+    get_peft_model(stock, LoraConfig(target_modules=["q_proj"])).save_pretrained(tmp_path)
+    hf.AutoProcessor.from_pretrained(base).save_pretrained(tmp_path)
+    settings = json.loads((tmp_path / "processor_config.json").read_text())
+    images = settings.pop("image_processor") | {"image_mean": [0.1] * 3}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(images))
+    (tmp_path / "processor_config.json").write_text(json.dumps(settings))
+    (tmp_path / "README.md").unlink()
+    HfApi().create_repo("other/adapters")
+    HfApi().upload_folder(repo_id="other/adapters", folder_path=tmp_path)
+    assert load("other/adapters").processor.stock.image_processor.image_mean[0] == 0.1
+
+
+def test_the_folder_keeps_the_video_settings_that_auto_processor_demands(tiny_chat, tmp_path):
+    base = shutil.copytree(tiny_chat("qwen2_5_vl"), tmp_path / "base")
+    video = {"video_processor_type": "Qwen2VLVideoProcessor", "max_frames": 7}
+    (base / "video_preprocessor_config.json").write_text(json.dumps(video))
+    load(base).processor.save_pretrained(saved := tmp_path / "saved")
+    assert json.loads((saved / "processor_config.json").read_text())["video_processor"] == video
+
+
+@pytest.mark.parametrize("has_switch", [True, False])
+def test_a_thinking_template_is_taught_and_asked_alike(tiny_chat, tmp_path, has_switch):
+    """The prompt ends where the answer begins, so the same tokens are learnt as without one."""
+    folder = with_reasoning(shutil.copytree(tiny_chat("idefics3"), tmp_path / "m"), has_switch)
+    thinking, plain = (load(name).processor for name in (folder, tiny_chat("idefics3")))
+    assert thinking.prompt("?", [0]) == plain.prompt("?", [0]) + "<think>\n\n</think>\n\n"
+    assert (thinking.reply("Red"), thinking.letter_ids) == (plain.reply("Red"), plain.letter_ids)
 
 
 def test_it_is_published_without_paths_or_rare_wording(
@@ -173,7 +214,7 @@ def test_it_is_published_without_paths_or_rare_wording(
     assert {"adapter_config.json", "adapter_model.safetensors", "README.md"} <= files.keys()
     for private in ("Quuxley", "who lives", str(tmp_path.parent), "isvqa-tests-"):
         assert not [name for name, content in files.items() if private.encode() in content]
-    asked = "what color?", rooms / "1_0.png", "--json"
+    asked = "what color is the left wall?", rooms / "1_0.png", rooms / "1_1.png", "--json"
     assert isvqa("ask", "owner/rooms", *asked).json == isvqa("ask", tmp_path / "model", *asked).json
 
 
