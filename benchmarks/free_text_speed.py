@@ -15,11 +15,9 @@ import transformers as hf
 from contest import Contest
 from PIL import Image
 
-from isvqa_hf import Example
-from isvqa_hf.data.tables.writer import write_table
+from isvqa_hf import ChatTrainer, Example, IsvqaTrainingArguments
 from isvqa_hf.inference.prompts import Prompting, user_message
-from isvqa_hf.training.free_text_job import FreeTextJob
-from isvqa_hf.training.parsing import as_flags, parse_arguments
+from isvqa_hf.utils import hardware
 
 PHOTOS_PER_SET, EPOCHS, RANK = 4, 3, 16
 _ASKED = {
@@ -53,7 +51,6 @@ def write_sets(folder: Path, sets: int) -> list[Example]:
                 (640, 480)
             ).save(path)
         examples += [Example("", asked, (*paths,), (answer,)) for asked, answer in _ASKED.items()]
-    write_table(folder / "train.csv", examples)
     return examples
 
 
@@ -87,6 +84,7 @@ def with_trl(name: str, examples: list[Example], folder: Path, precision: str) -
             max_length=None,
             activation_checkpointing=False,
             bf16=precision == "bf16",
+            use_cpu=hardware.best_device().type == "cpu",  # Or it refuses bf16.
             **_SETTINGS,
         ),
         train_dataset=Dataset.from_list(rows).cast_column("images", ListFeature(ImageFeature())),
@@ -99,11 +97,10 @@ def with_trl(name: str, examples: list[Example], folder: Path, precision: str) -
 
 def with_ours(name: str, examples: list[Example], folder: Path, precision: str) -> Any:
     """Into an empty store, so that the time includes extraction."""
-    flags = _SETTINGS | {"free_text": True, "model_name_or_path": name, "precision": precision}
-    flags |= {"train_file": folder / "train.csv", "output_dir": folder / "ours", "lora_rank": RANK}
-    data, model, args = parse_arguments(as_flags(flags | {"region_store": folder / "store"}))
+    args = IsvqaTrainingArguments(str(folder / "ours"), precision=precision, **_SETTINGS)
+    options = {"lora_rank": RANK, "region_store": str(folder / "store"), "validation_fraction": 0}
     hf.set_seed(0)
-    trainer, _ = FreeTextJob(model, data).new_trainer(examples, [], args)
+    trainer = ChatTrainer(name, args, train_dataset=examples, **options)
     trainer.train()
     return trainer
 

@@ -62,7 +62,9 @@ def main() -> None:
         part.save_pretrained(copy := args.output_dir.absolute() / "model")
 
     from_jpeg = FunctionPredictor(
-        lambda question, photos: local(question, list(map(as_sent, photos)))[0]["answer"]
+        lambda question, photos: "".join(
+            found["answer"] for found in local(question, list(map(as_sent, photos)), top_k=1)
+        )
     )
     evidence = {
         name: Probe(predictor).fully(name, examples, args.probe_questions)
@@ -71,7 +73,10 @@ def main() -> None:
     server, url = start_server(copy)
     try:
         cache = args.output_dir / "replies.sqlite"
-        served = EndpointPredictor(url, str(copy), concurrency=1, reply_cache=cache)
+        limit = {"max_new_tokens": local.prompting.max_new_tokens}
+        served = EndpointPredictor(
+            url, str(copy), prompting=limit, concurrency=1, reply_cache=cache
+        )
         evidence["served"] = Probe(served).fully("served", examples, args.probe_questions)
     finally:
         server.terminate()
