@@ -2,21 +2,33 @@
 
 import os
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from isvqa_hf.data.photo_paths import PHOTO_SUFFIXES, padded_numbers, photos_at
+from isvqa_hf.data.photo_paths import (
+    in_camera_places,
+    padded_numbers,
+    photo_name,
+    photos_at,
+    with_pages,
+    without_suffix,
+)
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.limits import MAX_IMAGES_PER_SET
 from isvqa_hf.records import Example
 
 _FIELDS = ("set", "group", "camera")
 _MAX_BLANKS = 6  # Matching a name takes time that grows with their number.
-_SYSTEM_FOLDERS = (".", "__MACOSX", "@eaDir", "@Recycle", "#recycle", "#snapshot")
+# Thumbnails, snapshots and deleted files, of macOS, Windows, Synology, QNAP and NetApp.
+_SYSTEM_FOLDER = re.compile(
+    r"\..*|__MACOSX|\$RECYCLE\.BIN|System Volume Information|lost\+found"
+    r"|@(eaDir|tmp|sharebin|Recycle|Recently-Snapshot|Transcode)|[#~](recycle|snapshot)",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 @dataclass(frozen=True)
@@ -56,7 +68,7 @@ class PhotoFolder:
         """Each of the questions, asked of one set."""
         found, source = self.sets[name], f"{self.path.name}/{name}"
         return [
-            Example(f"{name}#{number}", question, found.photos, source=source)
+            Example(f"{name}#{number}", question, found.photos, source=source, group=found.group)
             for number, question in enumerate(questions, start=1)
         ]
 
@@ -78,7 +90,7 @@ class _NamePattern:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        pieces = re.split(r"(\{[^{}]*\}|\*)", _without_suffix(text.replace("\\", "/")))
+        pieces = re.split(r"(\{[^{}]*\}|\*)", without_suffix(text.replace("\\", "/")))
         literals, blanks = pieces[::2], pieces[1::2]
         self.fields = [blank[1:-1].lower() for blank in blanks if blank != "*"]
         if not (
@@ -101,13 +113,9 @@ class _NamePattern:
 
     def parts_of(self, name: str) -> dict[str, str] | None:
         """The fields, and under "above" the folders that the pattern does not reach."""
-        parts = _without_suffix(name).split("/")
+        parts = without_suffix(name).split("/")
         found = self._regex.fullmatch("/".join(parts[-self._depth :]))
         return found.groupdict() | {"above": "/".join(parts[: -self._depth])} if found else None
-
-
-def _without_suffix(name: str) -> str:
-    return name.rpartition(".")[0] if name.lower().endswith(PHOTO_SUFFIXES) else name
 
 
 def _photos_by_folder(folder: Path) -> Iterator[tuple[str, list[str]]]:
@@ -115,7 +123,7 @@ def _photos_by_folder(folder: Path) -> Iterator[tuple[str, list[str]]]:
     for place, below, _ in os.walk(folder, followlinks=True):
         is_new = (real := os.path.realpath(place)) not in walked
         walked.add(real)
-        below[:] = sorted(name for name in below if is_new and not name.startswith(_SYSTEM_FOLDERS))
+        below[:] = sorted(name for name in below if is_new and not _SYSTEM_FOLDER.fullmatch(name))
         if is_new and (photos := photos_at(place)) != [place]:
             yield place, photos
 
@@ -129,10 +137,11 @@ def _sets_by_folder(
 ) -> list[PhotoSet]:
     """Each photo that lies in the folder itself, and each folder below it that holds photos."""
     below = {place: own for place, own in photos.items() if place != str(folder)}
-    cameras = {place: {Path(photo).stem: photo for photo in own} for place, own in below.items()}
-    found = {photo: (photo,) for photo in photos.get(str(folder), ())} | _in_places(cameras)
+    cameras = {place: {photo_name(photo): photo for photo in own} for place, own in below.items()}
+    found = {photo: (photo,) for photo in photos.get(str(folder), ())} | in_camera_places(cameras)
     sets = []
-    for path, own in found.items():
+    for path, files in found.items():
+        own = with_pages(files)
         name, problem = _name_in(folder, path), _too_large(own)
         parts = pattern.parts_of(name) if pattern else {}
         if pattern and parts is None:
@@ -154,22 +163,10 @@ def _sets_by_pattern(folder: Path, photos: Sequence[str], pattern: _NamePattern)
         groups[name] = parts.get("group")
         camera = parts.get("camera", path)
         cameras[name][path if camera in cameras[name] else camera] = photo
-    placed = _in_places(cameras).items()
-    return sets + [PhotoSet(name, own, own, groups[name], _too_large(own)) for name, own in placed]
-
-
-def _in_places(cameras: Mapping[str, Mapping[str, str]]) -> dict[str, tuple[str | None, ...]]:
-    """Where sets name their cameras alike, one that lacks a camera leaves its place empty."""
-    uses = Counter(name.lower() for own in cameras.values() for name in own)
-    usual = sorted((n for n in uses if 2 * uses[n] >= len(cameras)), key=padded_numbers)
-    placed: dict[str, tuple[str | None, ...]] = {}
-    for key, own in cameras.items():
-        lower = {name.lower(): photo for name, photo in own.items()}
-        photos = list(map(lower.get, usual)) if lower.keys() <= set(usual) else [*own.values()]
-        while not photos[-1]:
-            photos.pop()
-        placed[key] = tuple(photos)
-    return placed
+    for name, files in in_camera_places(cameras).items():
+        own = with_pages(files)
+        sets.append(PhotoSet(name, own, files, groups[name], _too_large(own)))
+    return sets
 
 
 def _too_large(photos: Sequence[str | None]) -> str | None:

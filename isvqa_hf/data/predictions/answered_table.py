@@ -3,28 +3,27 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, compress, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from isvqa_hf.checklist.questions import Checklist
 from isvqa_hf.data.predictions import Prediction, ground_columns
 from isvqa_hf.data.predictions.layouts import ASKED_ABOUT
 from isvqa_hf.data.predictions.matching import set_labels
 from isvqa_hf.data.tables.base import Table, Unreadable, base64_photo, column_name
-from isvqa_hf.data.tables.writer import Marked, confidence_cell, images_cell, write_sheet
+from isvqa_hf.data.tables.writer import confidence_cell, write_sheet
 from isvqa_hf.data.tables.xlsx import WORKBOOK_ROWS
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.records import Example
-from isvqa_hf.utils.files import require_new_file
+from isvqa_hf.utils.files import require_writable
 
 
-def check_answered_table(path: Path, questions: int) -> None:
+def check_answered_table(path: Path, rows: int) -> None:
     if path.suffix.lower() not in (".csv", ".xlsx"):
         raise IsvqaError(f"{path}: the table is written as .csv or .xlsx. Use one of those.")
-    if path.suffix.lower() == ".xlsx" and questions >= WORKBOOK_ROWS:
-        raise IsvqaError(f"{path}: a sheet cannot hold {questions:,} questions. Write a .csv file.")
-    require_new_file(path, "--table")
+    if path.suffix.lower() == ".xlsx" and rows >= WORKBOOK_ROWS:
+        raise IsvqaError(f"{path}: a sheet cannot hold {rows:,} rows. Write a .csv file.")
+    require_writable(path.parent)
 
 
 def table_to_answer(tables: Sequence[Table] | None, examples: Sequence[Example]) -> Table:
@@ -61,29 +60,6 @@ def write_answered_table(
             yield [*own, found["answer"], confidence_cell(found["score"]), *rest]
 
     write_sheet(path, rows(), table.separator)
-
-
-def write_checklist(
-    path: Path, checklist: Checklist, predictions: Sequence[Prediction], sure_from: float
-) -> int:
-    """A row for each set and a column for each question. Returns the number of doubtful answers."""
-    questions, given = checklist.questions, iter(predictions)
-    rows = [["images", *questions, "doubtful", *(f"confidence ({q})" for q in questions)]]
-    count = 0
-    for photos in checklist.sets:
-        own = list(islice(given, len(questions)))
-        doubts = [
-            not p["answer"] or (p["score"] is not None and p["score"] < sure_from) for p in own
-        ]
-        answers = [
-            (Marked if doubt else str)(p["answer"]) for p, doubt in zip(own, doubts, strict=True)
-        ]
-        doubtful = " | ".join(compress(questions, doubts))
-        confidences = (confidence_cell(found["score"], 2) for found in own)
-        rows.append([images_cell([photos], path.parent), *answers, doubtful, *confidences])
-        count += sum(doubts)
-    write_sheet(path, rows)
-    return count
 
 
 def _text(cell: Any) -> str:
