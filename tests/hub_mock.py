@@ -152,7 +152,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def info(self):
         siblings = [{"rfilename": path} for path in self.repo.files]
-        self.reply({"id": self.name, "sha": self.repo.sha, "siblings": siblings})
+        about = {"id": self.name, "sha": self.repo.sha, "private": self.repo.private}
+        self.reply(about | {"siblings": siblings})
 
     def tree(self, under):
         files = {} if under else self.repo.files

@@ -1,21 +1,30 @@
 """The model card, from what a model folder holds."""
 
+import json
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from huggingface_hub import EvalResult, ModelCardData
+import yaml
+from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from isvqa_hf.checklist.questions import Checklist
+from isvqa_hf.hub.privacy import Disclosure
+from isvqa_hf.metrics.questions import QuestionFigures, alerts_of
 from isvqa_hf.metrics.scoring import Summary
 from isvqa_hf.utils import model_folder as layout
 from isvqa_hf.utils.files import atomic_write, read_json
+from isvqa_hf.utils.hub_access import FETCH_ERRORS
 
 OWN_NAME = '"path/to/this/folder"'
 """Stands for the model in the card's snippet, until it is published under a name."""
 
 _TASK = "visual-question-answering"
+_FIGURES_SHOWN = 50
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,7 @@ class DataCredit:
 def write_model_card(
     folder: Path, methods: list[str], summary: Summary | None, credit: DataCredit
 ) -> None:
+    """It may be published as it is, so it has no wording and no answer that few sets have."""
     is_free_text = (folder / layout.CHAT_FILE).exists()
     config = read_json(
         folder / (layout.ADAPTER_CONFIG_FILE if is_free_text else layout.CONFIG_FILE)
@@ -34,6 +44,13 @@ def write_model_card(
     kind = "free-text" if is_free_text else config["backbone"]
     base = config["base_model_name_or_path" if is_free_text else "base_model"]
     base = None if os.path.isabs(base or "") else base
+    processor = read_json(folder / (layout.CHAT_FILE if is_free_text else layout.PROCESSOR_FILE))
+    bases = list(dict.fromkeys(filter(None, [base, *_base_models([config, processor])])))
+    shown = Disclosure(folder, hides_rare_answers=True)
+    rows = shown.scores(summary.as_dict()).get("per_question", {}) if summary else {}
+    figures = [QuestionFigures.from_dict(row) for row in rows.values()]
+    checklist = shown.checklist or Checklist([], is_fixed=False)
+    photo_count = min(checklist.set_sizes, default=2)
     metadata = ModelCardData(
         library_name="peft" if is_free_text else "isvqa_hf",
         pipeline_tag=_TASK,
@@ -49,15 +66,42 @@ def write_model_card(
         metadata=metadata.to_yaml(),
         config=config,
         base=base,
-        processor=read_json(folder / (layout.CHAT_FILE if is_free_text else layout.PROCESSOR_FILE)),
+        licences={name: _licence_of(name) for name in bases},
+        processor=processor,
+        checklist=checklist,
+        question=next(iter(checklist.questions), "What do the photos show?"),
+        photos=[f"photo_{number}.jpg" for number in range(1, photo_count + 1)],
+        alerts=alerts_of(figures),
+        figures=sorted(figures, key=lambda own: not own.only_guesses)[:_FIGURES_SHOWN],
         methods=methods,
         summary=summary,
         credit=credit,
         own_name=OWN_NAME,
-        text=_as_text,
+        text=as_text,
+        literal=lambda value: json.dumps(value, ensure_ascii=False),
     )
     with atomic_write(folder / layout.CARD_FILE) as draft:
         draft.write_text(card + "\n", encoding="utf-8")
+
+
+def _base_models(settings: Any) -> Iterator[str]:
+    """The Hub names of the pretrained networks, wherever the settings give one."""
+    if isinstance(settings, dict):
+        name = settings.get("base_model")
+        if isinstance(name, str) and not os.path.isabs(name):
+            yield name
+        settings = list(settings.values())
+    for part in settings if isinstance(settings, list) else ():
+        yield from _base_models(part)
+
+
+def _licence_of(name: str) -> str:
+    try:
+        data = ModelCard.load(name, ignore_metadata_errors=True).data
+    except (*FETCH_ERRORS, yaml.YAMLError):
+        return "see its own card, which could not be fetched"
+    licence = data.license_name or data.license or "not given on its card"
+    return ", ".join(map(str, licence)) if isinstance(licence, list) else str(licence)
 
 
 def _results(summary: Summary, data: str) -> list[EvalResult]:
@@ -84,6 +128,6 @@ def _dataset_id(name: str) -> str:
     return "-".join(re.findall(r"[\w.-]+", re.sub(r"^\w+://", "", name), re.ASCII)) or "unnamed"
 
 
-def _as_text(words: str) -> str:
-    """One line in which no sign means anything to Markdown or HTML."""
-    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(words.split()))
+def as_text(words: str) -> str:
+    """For a table's cell or the rest of a line, with no sign that Markdown or HTML would act on."""
+    return re.sub(r"[\\`*_<>\[\]|&~$@:]|(?<=www)\.", r"\\\g<0>", " ".join(words.split()))

@@ -5,13 +5,14 @@ import tempfile
 from pathlib import Path
 from typing import Any, Self
 
+from safetensors.torch import load_file
 from transformers import PreTrainedModel
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.hub.card import DataCredit, write_model_card
 from isvqa_hf.hub.upload import check_repo_id, published_files, push_folder
 from isvqa_hf.utils import model_folder as layout
-from isvqa_hf.utils.checksums import add_checksums, checksum, require_intact
+from isvqa_hf.utils.checksums import add_checksums, require_intact
 from isvqa_hf.utils.files import PathLike
 from isvqa_hf.utils.model_folder import HUB_OPTIONS, PROCESSOR_FILE, find_model_folder
 
@@ -26,18 +27,35 @@ def complete_folder(stage: Path, source: Path | None, processor: Any, methods: l
     elif source is None:
         raise IsvqaError("A model cannot answer without its processor. Pass processor=.")
     if source is not None:
-        new, old = (folder / layout.WEIGHTS_FILE for folder in (stage, source))
-        is_unchanged = old.is_file() and checksum(old) == checksum(new)
-        for name in {*published_files(source)} - {*layout.SHARDED_WEIGHTS}:
-            fits = is_unchanged if name in _ABOUT_THE_WEIGHTS else processor is None
-            if fits and not (stage / name).exists():
+        is_unchanged = _same_weights(stage, source)
+        # The private priors are never uploaded, and say which answers may be.
+        for name in {*published_files(source), layout.PRIVATE_PRIORS_FILE} - {
+            *layout.SHARDED_WEIGHTS
+        }:
+            fits = processor is None or name == layout.CHECKLIST_FILE
+            fits = is_unchanged if name in _ABOUT_THE_WEIGHTS else fits
+            if fits and (source / name).exists() and not (stage / name).exists():
                 (stage / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source / name, stage / name)
     if not (stage / layout.CARD_FILE).exists():
         write_model_card(stage, methods, None, DataCredit())
 
 
-_PUSH_OPTIONS = ("private", "token", "revision", "commit_message")
+def _same_weights(*folders: Path) -> bool:
+    """Tensor by tensor, since a folder may have them in one file or in several."""
+    new, old = (
+        {
+            name: tensor
+            for path in layout.weight_files(folder)
+            if path.parent == folder
+            for name, tensor in load_file(path).items()
+        }
+        for folder in folders
+    )
+    return new.keys() == old.keys() and all(tensor.equal(old[name]) for name, tensor in new.items())
+
+
+_PUSH_OPTIONS = ("private", "rare_answers", "token", "revision", "commit_message")
 
 
 class PublishedModel(PreTrainedModel):
@@ -75,7 +93,8 @@ class PublishedModel(PreTrainedModel):
 
         Args:
             processor: Needed unless the model was loaded from a folder or the Hub.
-            **options: `private` (True unless False), `token`, `revision` and `commit_message`.
+            **options: `private` (True unless False), `rare_answers`, `token`, `revision` and
+                `commit_message`.
         """
         check_repo_id(repo_id)
         with tempfile.TemporaryDirectory() as stage:

@@ -25,9 +25,9 @@ from isvqa_hf import (
 )
 from isvqa_hf.utils.model_folder import is_published, published_model_type
 
-FILES = """README.md calibration.json config.json extractor/config.json extractor/model.safetensors
-guesser.json model.safetensors priors.json processor_config.json results.json tokenizer.json
-tokenizer_config.json""".split()
+FILES = """README.md calibration.json checklist.json config.json extractor/config.json
+extractor/model.safetensors guesser.json model.safetensors priors.json processor_config.json
+results.json tokenizer.json tokenizer_config.json""".split()
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def littered(trained, rooms, tmp_path):
 
 def assert_nothing_leaked(hub, tmp_path):
     sent = b"".join(hub.bodies + [d for repo in hub.repos.values() for d in repo.files.values()])
-    for secret in (TOKEN, str(tmp_path.parent), "_0.png", *QUESTIONS):
+    for secret in (TOKEN, str(tmp_path.parent), "_0.png", "common_answers"):
         assert secret.encode() not in sent
 
 
@@ -59,16 +59,15 @@ def test_push_sends_the_listed_files_to_a_private_repository(isvqa, hub, littere
 
 def test_the_published_card_and_every_loader_work_by_name(isvqa, hub, trained, rooms, tmp_path):
     isvqa("push", trained, "owner/rooms")
-    for name, photo in (("left.jpg", "1_0.png"), ("right.jpg", "1_1.png")):
+    for name, photo in (("photo_1.jpg", "1_0.png"), ("photo_2.jpg", "1_1.png")):
         shutil.copy(rooms / photo, tmp_path / name)
-    photos = [tmp_path / "left.jpg", tmp_path / "right.jpg"]
     [snippet] = re.findall(
         r"```python\n(.*?)```", hub.repos["owner/rooms"].files["README.md"].decode(), re.S
     )
     script = f"""{snippet}
-print(answers[0]["answer"])
+print(answers[0]["answer"], *(own["answer"] for own in checklist))
 from transformers import AutoModelForVisualQuestionAnswering, AutoProcessor, pipeline
-asked = dict(images=["left.jpg", "right.jpg"], text="what color is the left wall?")
+asked = dict(images=photos, text="what color is the left wall?")
 model = AutoModelForVisualQuestionAnswering.from_pretrained("owner/rooms")
 logits = model(**AutoProcessor.from_pretrained("owner/rooms")(**asked)).logits
 print(model.config.id2label[logits.argmax().item()])
@@ -84,8 +83,7 @@ print(pipe(question=asked["text"], images=asked["images"])[0]["answer"])
         text=True,
         check=False,
     )
-    local = IsvqaPredictor.from_pretrained(trained)("how many chairs are there?", photos)
-    assert done.stdout.split() == [local[0]["answer"], "green", "green"], done.stderr
+    assert done.stdout.split() == ["green", "green", "Red", "green", "green"], done.stderr
 
 
 @pytest.mark.parametrize("step", ["create", "lfs_put", "commit"])
@@ -146,6 +144,7 @@ def test_the_card_has_valid_metadata_and_keeps_users_text_as_text(
 ):
     cached = tmp_path / "cache" / "models--owner--bert"
     shutil.copytree(tiny_bert, cached / "snapshots" / ("0" * 40))
+    (cached / "snapshots" / ("0" * 40) / "README.md").write_text("---\nlicense: cc-by-nc-4.0\n---")
     (cached / "refs").mkdir()
     (cached / "refs" / "main").write_text("0" * 40)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
@@ -160,8 +159,9 @@ def test_the_card_has_valid_metadata_and_keeps_users_text_as_text(
     figures = {found.metric_name: found.metric_value for found in card.data.eval_results}
     printed = re.findall(r"^ +([\d.]+)  (\w.+?)(?: \(95%.*)?$", result.out, re.M)
     assert figures == {label: float(figure) for figure, label in printed}
-    assert len(figures) == 4
-    assert r"Data: rooms \-\-\- \<script\>\{\{ 7 \* 7 \}\} \[x\]\(y\)" in card.text
+    assert {"accuracy", "guessing from the wording"} < figures.keys()
+    assert r"Data: rooms --- \<script\>{{ 7 \* 7 }} \[x\](y)" in card.text
+    assert "`owner/bert`. Its licence: cc-by-nc-4.0" in card.text
     assert all(words in card.text for words in ("licence: CC BY", "Methods: `rubi`", "## Limits"))
 
 
