@@ -15,7 +15,6 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from huggingface_hub import cached_assets_path
 from PIL import Image
 from tqdm.auto import tqdm
 
@@ -27,6 +26,7 @@ from isvqa_hf.inference.prompts import REASONING_TOKENS, Prompting, user_message
 from isvqa_hf.inference.protocol import Explanation
 from isvqa_hf.inference.writers import Writer, read_reply
 from isvqa_hf.records import Example
+from isvqa_hf.utils.caches import cache_folder
 from isvqa_hf.utils.files import PathLike
 from isvqa_hf.utils.model_folder import require_known_version
 
@@ -45,9 +45,7 @@ class ReplyCache:
     """
 
     def __init__(self, path: PathLike | None = None) -> None:
-        self.path = Path(
-            path or cached_assets_path("isvqa_hf", "replies") / "replies.sqlite"
-        ).expanduser()
+        self.path = Path(path or cache_folder("replies") / "replies.sqlite").expanduser()
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self._open() as file:
             file.execute("BEGIN IMMEDIATE")
