@@ -119,7 +119,7 @@ def main() -> None:
             )
             print(f"| {order} | {labels:,} | {100 * own.mean():.1f} ({seeds}) | {gain} |")
     curves = {order: 100 * runs.mean(2) for order, runs in earned.items()}
-    plot(curves, args.labels, args.output_dir / "labelling.png")
+    plot(curves, args.labels, args.output_dir / "labelling.orders.png")
 
 
 if __name__ == "__main__":

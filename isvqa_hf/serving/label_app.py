@@ -1,85 +1,142 @@
 """The application behind `isvqa label`."""
 
 import asyncio
-from collections.abc import Callable
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
-from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import Response
+from fastapi import FastAPI, Query, Request, Response
 
-from isvqa_hf.checklist.label_files import ChangedMeanwhile
+from isvqa_hf.checklist.typed_answers import DoubtfulAnswer
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.limits import MAX_DECISION_BYTES, MAX_QUESTION_CHARACTERS
-from isvqa_hf.serving.labelling import Labelling
-from isvqa_hf.serving.local_app import json_reply, local_app, own_route, photo_reply, read_json
+from isvqa_hf.limits import MAX_DECISION_BYTES
+from isvqa_hf.serving.labelling import ChangedMeanwhile, Decision, Labelling
+from isvqa_hf.serving.local_app import (
+    json_reply,
+    local_app,
+    on,
+    photo_reply,
+    read_json,
+    validated,
+    with_named_regions,
+)
+from isvqa_hf.serving.progress import progress_of
+from isvqa_hf.serving.suggesting import Suggester
+
+logger = logging.getLogger(__name__)
+
+_LONGEST_ANSWER = 2000
+_SECONDS_BETWEEN_LOOKS = 2  # At the label files, which a spreadsheet may save at any time.
+
+Tab = Annotated[str, Query(max_length=64)]
 
 
-def create_label_app(labelling: Labelling) -> Starlette:
-    # The files have a thread of their own, so that saving never waits for the model.
-    clerk, model, previewer = (ThreadPoolExecutor(1) for _ in range(3))
+@dataclass(frozen=True)
+class Rewording:
+    old: str | None
+    new: str
 
-    async def on(thread: ThreadPoolExecutor, work: Callable[..., Any], *args: Any) -> Any:
-        return await asyncio.wrap_future(thread.submit(work, *args))
 
-    async def show(request: Request) -> Response:
-        """The named set, or else the next. The model then starts on the one after."""
-        name = request.query_params.get("name")
-        name = name or await on(clerk, labelling.next_set, request.query_params.get("tab", "")[:64])
-        suggestions = await on(model, labelling.suggestions, name) if name else ()
-        if upcoming := await on(clerk, labelling.upcoming):
-            model.submit(labelling.suggestions, upcoming)
-        return json_reply(await on(clerk, labelling.view, name, suggestions))
+def create_label_app(
+    labelling: Labelling, suggester: Suggester, commands: Sequence[str] = ()
+) -> FastAPI:
+    """`commands` are those to run once the labels are there."""
+    # The files have a thread of their own, so that nothing but a suggestion waits for a model.
+    clerk, previewer = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+    taught = None
 
-    async def photo(request: Request) -> Response:
-        photos = labelling.checklist.sets[labelling.path_of(request.query_params.get("name"))]
-        numbered = {str(view): path for view, path in enumerate(photos)}
-        if not (path := numbered.get(request.query_params.get("view", ""))):
-            raise HTTPException(404, "The set has no such photo.")
-        return await on(previewer, photo_reply, path)
+    def catch_up() -> None:
+        nonlocal taught
+        with labelling.sets.up_to_date():
+            changes = labelling.sets.files.changes
+        if taught is None or taught[0] != changes:
+            taught = changes, labelling.lessons()
+        suggester.update(taught[1], labelling.upcoming())
 
-    async def decide(request: Request) -> Response:
-        """Without answers, it takes the set's decision back."""
-        body = await read_json(request, MAX_DECISION_BYTES)
-        name, revision, given = _decision_in(body)
-        labelling.path_of(name)
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async def watch() -> None:
+            while True:
+                with suppress(IsvqaError, OSError):  # The page's next request meets it too.
+                    await on(clerk, catch_up)
+                await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
 
-        def write() -> str:
-            if given is None:
-                labelling.undo(name, revision)
-            else:
-                labelling.save(name, revision, given)
-            return labelling.revision_of(name)
+        watcher = asyncio.create_task(watch())
+        yield
+        watcher.cancel()
+        await on(clerk, catch_up)
+        if commands and labelling.sides():
+            logger.info("The labels are saved. Next:\n  %s", "\n  ".join(commands))
+        suggester.close()
 
+    app = local_app("label", lifespan=lifespan, openapi_url=None)
+
+    async def clerk_reply(work: Callable[[], Any]) -> Response:
         try:
-            return json_reply({"revision": await on(clerk, write)})
+            return json_reply(await on(clerk, work))
         except ChangedMeanwhile as error:
             return json_reply({"error": str(error), "is_conflict": True}, 409)
+        except DoubtfulAnswer as error:
+            return json_reply({"error": str(error)} | vars(error), 422)
 
-    routes = [
-        own_route("/set", show),
-        own_route("/photo", photo),
-        own_route("/decide", decide, "POST"),
-    ]
-    return local_app("label", routes)
+    @app.get("/set")
+    async def show(tab: Tab = "", name: str | None = None, back: bool = False) -> Response:
+        """The named set, or with `back` the one saved before it, or else the next."""
+
+        def find() -> dict[str, Any]:
+            if rewording := labelling.rewording():
+                return {"rewording": rewording}
+            found = labelling.saved_before(name) if back else name or labelling.next_set(tab)
+            if not found:
+                return {}
+            view = labelling.view(found, tab)
+            catch_up()
+            return {"set": view}
+
+        return await clerk_reply(find)
+
+    @app.get("/suggestions")
+    async def suggest(name: str, tab: Tab = "") -> Response:
+        shown = await on(clerk, labelling.to_suggest, name, tab)
+        found = await asyncio.wrap_future(suggester.suggest(shown)) if shown else {}
+        return json_reply({question: with_named_regions(own) for question, own in found.items()})
+
+    @app.get("/photo")
+    async def photo(name: str, content: str, view: int, whole: bool = False) -> Response:
+        """The address holds the photos' fingerprint, so a browser never shows earlier ones."""
+        path = await on(clerk, labelling.photo, name, content, view)
+        return await on(previewer, photo_reply, path, whole)
+
+    @app.post("/decide")
+    async def decide(request: Request) -> Response:
+        decision = validated(Decision, await read_json(request, MAX_DECISION_BYTES))
+        answers = decision.answers and _as_cells(decision.answers)
+        decision = replace(decision, answers=answers, suggested=_as_cells(decision.suggested))
+        return await clerk_reply(lambda: labelling.save(decision))
+
+    @app.post("/reword")
+    async def reword(request: Request) -> Response:
+        given = validated(Rewording, await read_json(request, MAX_DECISION_BYTES))
+        return await clerk_reply(lambda: labelling.reword(given.old, given.new))
+
+    @app.get("/saved")
+    async def search(words: Annotated[str, Query(max_length=200)] = "") -> Response:
+        return await clerk_reply(lambda: labelling.search(words))
+
+    @app.get("/progress")
+    async def progress() -> Response:
+        return await clerk_reply(lambda: progress_of(labelling, suggester) | {"commands": commands})
+
+    return app
 
 
-def _decision_in(body: Any) -> tuple[str, str, dict[str, tuple[str, str]] | None]:
-    match body:
-        case {"name": str(name), "revision": str(revision), "answers": None}:
-            return name, revision, None
-        case {"name": str(name), "revision": str(revision), "answers": dict(answers)}:
-            return name, revision, {question: _pair_in(pair) for question, pair in answers.items()}
-    raise IsvqaError('Send {"name": ..., "revision": ..., "answers": ...}, as the page does.')
-
-
-def _pair_in(pair: Any) -> tuple[str, str]:
-    match pair:
-        case [str(typed), str(suggested)] if len(typed) <= MAX_QUESTION_CHARACTERS:
-            text = typed.encode(errors="replace").decode()
-            return "".join(c if c >= " " else " " for c in text), suggested
-    raise IsvqaError(
-        f"An answer is text of at most {MAX_QUESTION_CHARACTERS:,} characters. Shorten it."
-    )
+def _as_cells(answers: dict[str, str]) -> dict[str, str]:
+    if any(len(answer) > _LONGEST_ANSWER for answer in answers.values()):
+        raise IsvqaError(f"An answer has at most {_LONGEST_ANSWER:,} characters. Shorten it.")
+    return {
+        question: "".join(c if c >= " " else " " for c in answer.encode(errors="replace").decode())
+        for question, answer in answers.items()
+    }

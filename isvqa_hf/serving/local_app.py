@@ -1,70 +1,82 @@
 """What the local pages share: their files, and reading and refusing a request."""
 
-import base64
+import asyncio
 import io
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, TypeVar
 
-from starlette.applications import Starlette
-from starlette.datastructures import FormData, UploadFile
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
+from pydantic import TypeAdapter, ValidationError
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import FileResponse, Response
-from starlette.routing import Route
+from starlette.requests import ClientDisconnect
 
 from isvqa_hf.data.photos import Photo, open_photo
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.limits import (
-    MAX_IMAGES_PER_SET,
-    MAX_JSON_REQUEST_BYTES,
-    MAX_OPTIONS,
-    MAX_REQUEST_BYTES,
-)
-from isvqa_hf.records import check_image_set, check_question
 from isvqa_hf.utils.files import parse_json
 
 _POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"
 _SHOWN_SIDE = 1600
+_REFUSED = IsvqaError, HTTPException, ClientDisconnect, RequestValidationError, ValidationError
+
+Shape = TypeVar("Shape")
 
 
-def local_app(page: str, routes: Sequence[Route]) -> Starlette:
-    """`page` names the files in pages/."""
+def local_app(page: str, **options: Any) -> FastAPI:
+    """`page` names the files in pages/, and `options` are FastAPI's."""
+    # FastAPI's own pages would load scripts from elsewhere, and its exporter would send there.
+    app = FastAPI(
+        docs_url=None,
+        redoc_url=None,
+        telemetry={"auto_configure": False},
+        exception_handlers=dict.fromkeys(_REFUSED, _refusal),
+        **options,
+    )
     names = (f"{page}.js", "common.js", "common.css", f"{page}.css")
     files = {"/": f"{page}.html"} | {f"/{name}": name for name in names}
 
     def file(request: Request) -> Response:
         path = Path(__file__).with_name("pages") / files[request.url.path]
-        return FileResponse(path, headers={"Content-Security-Policy": _POLICY})
+        headers = {"Content-Security-Policy": _POLICY, "Cache-Control": "no-cache"}
+        return FileResponse(path, headers=headers)
 
-    return Starlette(
-        routes=[*routes, *(Route(url, file) for url in files)],
-        exception_handlers=dict.fromkeys([IsvqaError, HTTPException, ClientDisconnect], _refusal),
-    )
+    for url in files:
+        app.get(url, include_in_schema=False)(file)
 
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """Answers once the model is loaded, even while it is busy. It needs no token."""
+        return {"status": "ok"}
 
-def own_route(path: str, endpoint: Any, method: str = "GET") -> Route:
-    async def guarded(request: Request) -> Response:
-        try:
-            return await endpoint(request)
-        finally:
-            await request.close()
-
-    return Route(path, guarded, methods=[method])
+    return app
 
 
-def json_reply(content: dict[str, Any], status: int = 200) -> Response:
+async def on(thread: Executor, work: Callable[..., Any], *args: Any) -> Any:
+    return await asyncio.wrap_future(thread.submit(work, *args))
+
+
+def json_reply(content: Any, status: int = 200) -> Response:
     return Response(json.dumps(content), status, {"Cache-Control": "no-store"}, "application/json")
 
 
-def photo_reply(photo: Photo) -> Response:
+def with_named_regions(answer: Mapping[str, Any]) -> dict[str, Any]:
+    """JSON would give each region as a bare list."""
+    regions = [region._asdict() for region in answer.get("regions", ())]
+    return {**answer, "regions": regions} if "regions" in answer else dict(answer)
+
+
+def photo_reply(photo: Photo, is_whole: bool = False) -> Response:
     """The photo as every model here reads it: upright, in eight bits, and on white."""
-    image = open_photo(photo, needed_side=_SHOWN_SIDE // 2)
-    image.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
+    image = open_photo(photo, needed_side=None if is_whole else _SHOWN_SIDE // 2)
+    if not is_whole:
+        image.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
     image.info.clear()
-    image.save(buffer := io.BytesIO(), "JPEG", quality=90)
+    image.save(buffer := io.BytesIO(), "JPEG", quality=95 if is_whole else 90, subsampling=0)
     headers = {
         "Cache-Control": "private, max-age=600",
         "Cross-Origin-Resource-Policy": "same-origin",
@@ -72,58 +84,15 @@ def photo_reply(photo: Photo) -> Response:
     return Response(buffer.getvalue(), headers=headers, media_type="image/jpeg")
 
 
-def _refusal(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return json_reply({"error": error.detail}, error.status_code)
-    return json_reply({"error": str(error)}, 400)
-
-
-_MOST_FIELDS = 8 + MAX_OPTIONS
-
-
-@dataclass(frozen=True)
-class Asking:
-    question: str
-    photos: list[bytes | BinaryIO | None]  # An upload waits on the disk until its turn.
-    top_k: int
-    options: list[str]
-
-    def read_photos(self) -> list[bytes | None]:
-        return [p if p is None or isinstance(p, bytes) else p.read() for p in self.photos]
-
-
-async def read_request(request: Request) -> Asking:
-    """From a form with files, or from JSON with base64. Closing the request deletes its files."""
-    if request.headers.get("content-type", "").startswith("multipart/form-data"):
-        form = await _read_form(request)
-        return _checked(dict(form) | {"options": form.getlist("options")}, _uploads(form))
-    body = await read_json(request, MAX_JSON_REQUEST_BYTES)
-    if not isinstance(body, dict) or not isinstance(body.get("images"), list):
-        raise IsvqaError('Send {"question": "...", "images": [...]}, with each photo in base64.')
-    check_image_set(body["images"], "The request")
-    return _checked(body, [None if text is None else _decoded(text) for text in body["images"]])
-
-
-async def read_photo(request: Request) -> BinaryIO:
-    if len(uploads := _uploads(await _read_form(request))) != 1:
-        raise IsvqaError("Send one photo, as the file `images` of a form.")
-    return uploads[0]
-
-
 async def read_json(request: Request, most: int) -> Any:
-    _require_length(request, most)
+    require_length(request, most)
     try:
         return parse_json((await request.body()).decode(), "The request")
     except UnicodeError as error:
         raise IsvqaError("The request is not UTF-8. Send JSON, or a form with files.") from error
 
 
-async def _read_form(request: Request) -> FormData:
-    _require_length(request, MAX_REQUEST_BYTES)
-    return await request.form(max_files=MAX_IMAGES_PER_SET, max_fields=_MOST_FIELDS)
-
-
-def _require_length(request: Request, most: int) -> None:
+def require_length(request: Request, most: int) -> None:
     length = request.headers.get("content-length", "")
     if not length.isdecimal() or "transfer-encoding" in request.headers:
         raise HTTPException(411, "The request has no Content-Length. Send it whole.")
@@ -131,29 +100,19 @@ def _require_length(request: Request, most: int) -> None:
         raise HTTPException(413, f"The request has over {most:,} bytes. Send smaller photos.")
 
 
-def _uploads(form: FormData) -> list[Any]:
-    uploads = form.getlist("images")
-    if not all(isinstance(upload, UploadFile) for upload in uploads):
-        raise IsvqaError("Send the photos themselves as files. No path or address is opened.")
-    return [upload.file for upload in uploads if isinstance(upload, UploadFile)]
+def validated(shape: type[Shape], content: Any) -> Shape:
+    adapter: TypeAdapter[Shape] = _adapter(shape)
+    return adapter.validate_python(content)
 
 
-def _decoded(text: Any) -> bytes:
-    try:
-        return base64.b64decode(text, validate=True)
-    except (ValueError, TypeError) as error:
-        raise IsvqaError("Send each photo in base64. No path or address is opened.") from error
+_adapter: Callable[[Any], Any] = cache(TypeAdapter)
 
 
-def _checked(fields: dict[str, Any], photos: list[Any]) -> Asking:
-    question, top_k = fields.get("question"), str(fields.get("top_k", 5))
-    if not isinstance(question, str):
-        raise IsvqaError('The request has no "question". Add one, as text.')
-    check_question(question, "The request")
-    check_image_set(photos, "The request")
-    if not top_k.isdecimal() or len(top_k) > 9:
-        raise IsvqaError("top_k is no whole number. Give one from 1.")
-    options = fields.get("options") or []
-    if not (isinstance(options, list) and all(isinstance(option, str) for option in options)):
-        raise IsvqaError("options is no list of text. Give one, or leave it out.")
-    return Asking(question, photos, int(top_k), options)
+def _refusal(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return json_reply({"error": error.detail}, error.status_code)
+    if isinstance(error, RequestValidationError | ValidationError):
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))[:100] or "body"
+        return json_reply({"error": f"The request's {place}: {first['msg']}."}, 400)
+    return json_reply({"error": str(error)}, 400)

@@ -1,7 +1,6 @@
 """`isvqa serve`, as its users reach it: over loopback, from a program and from a browser."""
 
 import asyncio
-import base64
 import io
 import json
 import random
@@ -14,15 +13,14 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from http.client import HTTPConnection
 from types import SimpleNamespace
 
 import psutil
 import pytest
-import uvicorn
 from conftest import QUESTIONS, ROOT
 from PIL import Image
 from playwright.sync_api import expect
+from servers import as_form, as_json, opened, running, send
 
 from isvqa_hf import IsvqaPredictor
 from isvqa_hf.cli.listening import ImpatientProtocol
@@ -37,29 +35,6 @@ def server(trained):
             yield SimpleNamespace(url=url, process=psutil.Process(process.pid))
         finally:
             process.kill()
-
-
-def send(server, body, headers=None, path="/ask"):
-    connection = HTTPConnection(server.url.removeprefix("http://"), timeout=60)
-    connection.request("GET" if body is None else "POST", path, body, headers or {})
-    with connection.getresponse() as response:
-        content = response.read()
-    connection.close()
-    return response.status, json.loads(content) if content.startswith(b"{") else content
-
-
-def as_json(question, photos, **more):
-    images = [base64.b64encode(p).decode() if isinstance(p, bytes) else p for p in photos]
-    return json.dumps({"question": question, "images": images, **more}).encode(), {}
-
-
-def as_form(question, photos):
-    body = b""
-    for name, value in [("question", question), *(("images", photo) for photo in photos)]:
-        file = '; filename="../x"' if isinstance(value, bytes) else ""
-        body += f'--edge\r\nContent-Disposition: form-data; name="{name}"{file}\r\n\r\n'.encode()
-        body += (value if file else value.encode()) + b"\r\n"
-    return body + b"--edge--\r\n", {"Content-Type": "multipart/form-data; boundary=edge"}
 
 
 def walls(rooms, room):
@@ -80,10 +55,11 @@ def bad_requests(rooms):
         (as_json("what?", [photo] * 65), 400, "limit is 64"),
         (as_form("what?", [photo] * 65), 400, "64"),
         (as_form("what?", []), 400, "no image"),
-        (as_form("x" * 2001, [photo]), 400, "limit is 2,000"),
+        (as_form("x" * 100_001, [photo]), 400, "limit is 100,000"),
         (as_json(" ", [photo]), 400, "blank"),
         (as_json(7, [photo]), 400, "question"),
         (as_json("\ud800", [photo]), 400, "UTF-8"),
+        (as_form("what?", [photo], ("question", "and?")), 400, "to /checklist"),
         (as_json("what?", [photo], top_k=0), 400, "top_k"),
         ((b"[" * 100 + b"]" * 100, {}), 400, "64 levels"),
         ((b"\xff" + b"[" * 100, {}), 400, "UTF-8"),
@@ -106,13 +82,11 @@ def test_the_curl_line_of_the_docs(server, rooms, tmp_path):
         pytest.skip("curl is not on the PATH")
     for name, photo in zip(("left.jpg", "right.jpg"), walls(rooms, 7), strict=True):
         (tmp_path / name).write_bytes(photo)
-    [line] = re.findall("^curl .*", (ROOT / "docs" / "publishing.md").read_text(), re.M)
-    words = shlex.split(line.replace("http://127.0.0.1:7860", server.url))
+    lines = re.findall("^curl .*7860/ask.*", (ROOT / "docs" / "serving.md").read_text(), re.M)
+    words = shlex.split(lines[0].replace("http://127.0.0.1:7860", server.url))
     reply = subprocess.check_output([*words, "--noproxy", "*"], cwd=tmp_path)
-    assert (
-        json.loads(reply)
-        == send(server, *as_json("how many chairs are there?", walls(rooms, 7)))[1]
-    )
+    asked = as_json("how many chairs are there?", walls(rooms, 7))
+    assert json.loads(reply) == send(server, *asked)[1]
 
 
 def test_a_taken_port_gets_a_message(server, isvqa, trained):
@@ -182,14 +156,8 @@ def hasty_server(monkeypatch):
         await send({"type": "http.response.start", "status": 200})
         await send({"type": "http.response.body", "body": b"%d" % size})
 
-    server = uvicorn.Server(
-        uvicorn.Config(app, http=ImpatientProtocol, lifespan="off", log_config=None)
-    )
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        (thread := threading.Thread(target=server.run, args=([listener],))).start()
-        yield SimpleNamespace(url=f"127.0.0.1:{listener.getsockname()[1]}")
-        server.should_exit = True
-        thread.join()
+    with running(app, http=ImpatientProtocol, lifespan="off") as server:
+        yield server
 
 
 def test_a_slow_upload_and_a_slow_model_are_waited_for_but_not_a_trickle(hasty_server):
@@ -208,14 +176,8 @@ def test_a_slow_upload_and_a_slow_model_are_waited_for_but_not_a_trickle(hasty_s
 
 @pytest.fixture
 def page(server, browser):
-    page, urls, troubles = browser.new_page(viewport={"width": 375, "height": 700}), [], []
-    page.on("request", lambda request: urls.append(request.url))
-    page.on("pageerror", lambda error: troubles.append(error))
-    page.goto(server.url)
-    yield page
-    assert page.evaluate("document.documentElement.scrollWidth") <= 375
-    assert all(url.removeprefix("blob:").startswith(server.url) for url in urls)
-    assert not troubles
+    with opened(browser, server.url, 375, 700) as page:
+        yield page
 
 
 def add(page, files):
@@ -224,35 +186,19 @@ def add(page, files):
     )
 
 
-def test_in_a_browser_photos_are_reordered_by_keyboard_and_answers_stay(page, rooms):
+def test_in_a_browser_the_checklist_follows_the_photos_as_they_are_reordered(page, rooms):
     expect(page.locator("h1")).to_have_text("Ask model about a set of photos")
-    expect(page.locator("#about")).to_contain_text(
-        "% of 36 validation questions right (95% interval"
-    )
-    expect(page.get_by_role("textbox", name="Question")).to_have_attribute(
-        "placeholder", re.compile("wall")
-    )
-    page.get_by_role("button", name=QUESTIONS[1]).click()
-    expect(page.get_by_role("status")).to_have_text("Add a photo first.")
-
     add(page, dict(zip(["<b>left.png", "right.png"], walls(rooms, 7), strict=True)))
-    page.get_by_role("button", name="Ask").click()
-    newest = page.locator("article").first
-    expect(newest.get_by_role("listitem").first).to_contain_text("blue")
-    expect(newest.get_by_role("heading")).to_have_text(QUESTIONS[1])
-    expect(newest).to_be_in_viewport()
+    expect(page.locator("#checklist li span")).to_have_text(["green", "blue"])
+    expect(page.locator("#checklist .muted")).to_contain_text(["% of 18 right"] * 2)
+    page.get_by_role("button", name=f"Show where: {QUESTIONS[1]}").click()
     expect(page.locator("figure").nth(1).locator(".region").first).to_be_visible()
     expect(page.locator(".share").nth(1)).to_contain_text("% of the answer")
 
     page.get_by_role("button", name="Move right.png earlier").press("Enter")
     expect(page.locator("figcaption")).to_have_text(["1. right.png", "2. <b>left.png"])
     expect(page.get_by_role("button", name="Move right.png earlier")).to_be_focused()
-    expect(page.get_by_role("status")).to_have_text("right.png is now photo 1.")
-    page.get_by_role("textbox", name="Question").press("Enter")
-    expect(page.locator("article li:first-child span")).to_have_text(["green", "blue"])
-    page.get_by_role("button", name="Clear photos").click()
-    expect(page.locator("figure")).to_have_count(0)
-    expect(page.locator("article")).to_have_count(2)
+    expect(page.locator("#checklist li span")).to_have_text(["blue", "green"])
 
 
 def test_in_a_browser_files_show_as_the_model_sees_them_or_are_named(page, tmp_path):
@@ -276,5 +222,5 @@ def test_in_a_browser_files_show_as_the_model_sees_them_or_are_named(page, tmp_p
     (tmp_path / "9.tif").unlink()
     page.get_by_role("textbox", name="Question").fill("how many chairs " * 30)
     page.keyboard.press("Enter")
-    expect(page.locator("article .warning")).to_contain_text(["is unlike those", "was cut"])
-    expect(page.locator("article progress")).to_have_count(0)
+    expect(page.locator("#answers .warning")).to_contain_text(["is unlike those", "was cut"])
+    expect(page.locator("#answers progress")).to_have_count(0)
