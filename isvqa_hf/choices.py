@@ -7,7 +7,6 @@ for a choice that is stated, concluded or rejected are then short patterns over 
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from operator import itemgetter
 from string import ascii_uppercase as LETTERS
 
 from isvqa_hf.replies import final_answer
@@ -134,16 +133,16 @@ def _choice(reply: str, options: tuple[str, ...]) -> str | None:
     # A reply that goes through the options in turn does not choose each of them.
     ways = [ord(mark) >> 8 for mark in {opening[1] for opening in openings if opening}]
     is_review = len(ways) > len(set(ways))
-    claims = [(_NAMES, mark)] if (mark := _only(re.findall(_PLAINLY, marked))) else []
-    for number, (line, opening) in enumerate(zip(lines, openings, strict=True)):
-        if opening and not is_review and not number and _DRESSED <= ord(opening[1]) < _BARE:
-            claims.append((_OPENS, opening[1]))
+    claims = {_NAMES: mark} if (mark := _only(re.findall(_PLAINLY, marked))) else {}
+    if openings[0] and not is_review and re.match(_AS_LETTER, openings[0][1]):
+        claims[_OPENS] = openings[0][1]
+    for line, opening in zip(lines, openings, strict=True):
+        least = _STATES if opening and is_review else _NAMES
         for sentence in _SENTENCE.findall(line):
-            least = _STATES if opening and is_review else _NAMES
-            claims += [claim for claim in _claims(sentence) if claim[0] >= least]
+            claims.update(claim for claim in _claims(sentence) if claim[0] >= least)
             if _DOUBTS.search(sentence):
-                claims = [claim for claim in claims if claim[0] >= _OPENS]
-    mark = max(reversed(claims), key=itemgetter(0))[1] if claims else None
+                claims = {firmness: own for firmness, own in claims.items() if firmness >= _OPENS}
+    mark = claims[max(claims)] if claims else None
     return None if mark == _NO_OPTION else mark
 
 

@@ -1,10 +1,16 @@
 """Reasoning is no part of an answer, and a reply without an answer says why."""
 
 import pytest
+from chat_mock import read_wall
+from conftest import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
+from isvqa_hf import audit
+from isvqa_hf.data.sources import read_examples
 from isvqa_hf.replies import ANSWER_MARKS, REASONING_MARKS, final_answer, unusable
+
+CASES = ROOT.parent / "shared" / "cases"
 
 
 @pytest.mark.parametrize(
@@ -52,3 +58,18 @@ def test_no_reasoning_changes_an_answer(thought, answer, opener, tag):
     reasoning = opener + thought + REASONING_MARKS[opener]
     assert final_answer(reasoning + answer) == answer.strip()
     assert final_answer(reasoning + tag + answer + ANSWER_MARKS[tag]) == answer.strip()
+
+
+@pytest.mark.skipif(not CASES.is_dir(), reason="the cases are not in ../shared/cases")
+@pytest.mark.parametrize("case", ["think-blocks", "rejected-option", "concluding-letter"])
+def test_files_of_right_replies_score_in_full(isvqa, case):
+    files = "--data", CASES / case / "data.jsonl", "--predictions", CASES / case / "replies.jsonl"
+    assert isvqa("score", *files, "--json").json["accuracy"] == 100
+
+
+def test_a_function_that_reasons_is_seen_to_look(rooms):
+    def thinking(question, photos):
+        return f"<think>Is it blue?</think>\n\n{read_wall(question, photos)}"
+
+    found = audit(thinking, read_examples(rooms / "validation.csv"), probe_questions=1)
+    assert (found.verdict.headline, found.accuracy.value) == ("It looks.", 100)
