@@ -58,7 +58,9 @@ _COUNTED = re.compile(
     r"\bhow many (?!of )((?:[\w-]+ ){0,2}?[\w-]+)"
     r"(?: (?:is|are|was|were|do|does|did|has|have|can|in|on|of)\b|\W*$)"
 )
-_STATED_UNIT = re.compile(r"\((?:in )?([^()]{1,12})\)\W*$|\bin (\w+|%)")
+_STATED_UNIT = re.compile(
+    r"\((?:in )?([^()]{1,12})\)\W*$|\bin (\w+|%)(?=\W*$|,| (?:of|is|are|do|does)\b)"
+)
 _BRACKETS = re.compile(r"\[([^\[\]]*)\][\s?]*$")
 _WRITTEN_AMOUNT = re.compile(r"(?:number|amount|count)\s*(?:[:,]\s*(.*)|\sin\s+(.+))?", re.I)
 

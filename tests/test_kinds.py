@@ -90,6 +90,7 @@ def test_a_written_kind(line, question, kind):
         ("Is it torn?", "yes no unsure " * 3, "[no | unsure | yes]"),
         ("How many bolts are missing?", "1 2", "[number: bolts]"),
         ("What is its length in mm?", "12 14", "[number: mm]"),
+        ("How many cars are in second place?", "1 2", "[number: cars]"),
         ("Mass?", "1.5kg 2kg", "[number: kg]"),
         ("Wie schwer ist es?", "10 20 31 45 52 68 70 99", "[number]"),
         ("Which photo is sharper?", "1 2 " * 5, "[1 | 2]"),

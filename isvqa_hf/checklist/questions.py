@@ -16,9 +16,8 @@ from isvqa_hf.limits import MAX_CHECKLIST_QUESTIONS, MAX_QUESTIONS
 from isvqa_hf.metrics.wording import FEWEST_SETS, shown_types
 from isvqa_hf.records import Example, check_image_set, check_question
 from isvqa_hf.utils.files import read_json, read_text, write_json
-from isvqa_hf.utils.model_folder import QUESTIONS_FILE
+from isvqa_hf.utils.model_folder import CHECKLIST_FILE, QUESTIONS_FILE
 
-CHECKLIST_FILE = "checklist.json"
 _LIST_MARK = re.compile(r"^(?:[-*\u2022]|\d{1,3}[.)])\s+")
 _SAMPLE_QUESTIONS = 8
 _MOST_STRAYS = 0.1  # The share of a checklist's rows that may ask something else.
@@ -221,11 +220,3 @@ def find_sets(folder: Path) -> dict[str, tuple[str, ...]]:
 
 def read_questions(path: Path, encoding: str | None = None) -> list[str]:
     return Checklist.from_file(path, encoding).questions
-
-
-def write_known_questions(folder: Path, examples: Sequence[Example]) -> None:
-    write_json(folder / QUESTIONS_FILE, _sample_questions(examples))
-
-
-def read_known_questions(folder: Path) -> list[str]:
-    return found.questions if (found := Checklist.read(folder)) else []

@@ -214,30 +214,3 @@ def is_predictions_file(name: str) -> bool:
     from isvqa_hf.data.sources import names_a_file
 
     return os.path.isfile(name) or names_a_file(Path(name))
-
-
-def add_prediction_columns(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--prediction_columns",
-        nargs="+",
-        metavar="OURS=YOURS",
-        help="The predictions file's names for our columns, as in answer=response "
-        "(default: the usual names).",
-    )
-
-
-def read_predictions(
-    args: argparse.Namespace, file: str | Path, examples: "list[Example]"
-) -> "tuple[list[str], list[float] | None]":
-    """The answer to each example, and their confidences if the file has them."""
-    from isvqa_hf.data.predictions import read_with_confidence
-    from isvqa_hf.data.sources import column_cells
-
-    options = reading(args)
-    return read_with_confidence(
-        Path(file),
-        examples,
-        args.prediction_columns,
-        data_names=options.renamed,
-        data_column=lambda name: column_cells(args.data, options, name),
-    )

@@ -7,6 +7,8 @@ from pathlib import Path
 from isvqa_hf.data.reading import Problems
 from isvqa_hf.records import Example
 
+_FEWEST_GROUPS = 5
+
 
 def note_missing_answers(examples: Sequence[Example], problems: Problems) -> None:
     unanswered = [example for example in examples if not example.answers]
@@ -50,6 +52,18 @@ def note_choosing_on_test(validation: Sequence[Example], problems: Problems) -> 
             file,
             "by its name this is test data, and the checkpoint is chosen on it, which inflates its "
             "scores. Leave out --validation_file to hold out training data instead.",
+        )
+
+
+def note_few_groups(training: Sequence[Example], problems: Problems) -> None:
+    """A column of that name may hold a study's arms, or a sort of product."""
+    names = {example.group for example in training}
+    if None not in names and 0 < len(names) < _FEWEST_GROUPS:
+        problems.warning(
+            "few groups",
+            training[0].source.rpartition(", ")[0],
+            f"its `group` column has only {len(names)} different names, and validation keeps each "
+            "whole. If they do not say which sets belong together, give --columns group=none.",
         )
 
 

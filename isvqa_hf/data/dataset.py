@@ -49,11 +49,3 @@ def load_annotations(
 ) -> Dataset:
     """`read_examples`, as a dataset with one column for each field of `Example`."""
     return to_dataset(read_examples(files, image_root, encoding=encoding, columns=columns))
-
-
-def to_examples(dataset: Dataset) -> list[Example]:
-    return list(examples_of(dataset))
-
-
-def holding(dataset: Dataset, examples: Sequence[Example]) -> Dataset:
-    return dataset

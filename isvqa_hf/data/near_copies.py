@@ -91,7 +91,8 @@ def _thumbnail(key: str, path: str) -> bytes | None:
         return None
     fine = np.asarray(photo.resize((4 * _SIDE,) * 2, Image.Resampling.BOX), np.float32)
     small = np.moveaxis(_BLUR @ np.moveaxis(fine, 2, 0) @ _BLUR.T, 0, 2)
-    if np.quantile(np.abs(small - np.median(small, (0, 1))), 0.95) < _FAINTEST:
+    small -= np.median(small, (0, 1))
+    if np.quantile(np.abs(small), 0.95) < _FAINTEST:
         return None
     # Stretched, so that a faint photo loses nothing to rounding.
     return np.rint(255 * (small - small.min()) / np.ptp(small)).astype(np.uint8).tobytes()

@@ -53,6 +53,7 @@ def check_data(
         if name != "test" or any(example.answers for example in examples):
             checks.note_missing_answers(examples, problems)
         checks.note_repeated_ids(examples, problems)
+    checks.note_few_groups(splits.get("train", []), problems)
     checks.note_choosing_on_test(splits.get("validation", []), problems)
 
     places = {name: checks.photo_places(examples) for name, examples in splits.items()}

@@ -67,7 +67,8 @@ def test_split_keeps_groups_and_copies_whole_and_check_finds_them(isvqa, tmp_pat
     files = tmp_path / "first.csv", "--test_file", tmp_path / "second.csv"
     problems = isvqa("check", *files, "--json").json["problems"]
     found = [(problem["kind"], problem["row"]) for problem in problems]
-    assert found == [("near copy", 2), ("near copy", 3), ("shared group", 4)]
+    assert found[0] == ("few groups", None)
+    assert found[1:] == [("near copy", 2), ("near copy", 3), ("shared group", 4)]
 
 
 @pytest.mark.parametrize(
