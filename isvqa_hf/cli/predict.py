@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -116,10 +117,8 @@ def _answer_data(args: argparse.Namespace) -> dict[str, Any] | None:
         _write_predictions(args, found, examples)
         if args.table:
             answered_table.write_answered_table(args.table, table, found, examples)
-    blank = [p for p in found if not p["answer"]]
-    unanswered = sum(bool(p.get("unusable") or p.get("declined")) for p in blank)
-    counts = {"count": len(found)} | ({"unanswered": unanswered} if unanswered else {})
-    return counts | ({} if args.max_error is None else {"abstained": len(blank) - unanswered})
+    abstained = sum(not (p["answer"] or p.get("unusable") or p.get("declined")) for p in found)
+    return _counts(found) | ({} if args.max_error is None else {"abstained": abstained})
 
 
 def _answer_folder(args: argparse.Namespace) -> dict[str, Any] | None:
@@ -176,8 +175,7 @@ def _answer_folder(args: argparse.Namespace) -> dict[str, Any] | None:
             size = len(questions)
             table.write(sets, {n: found[i * size : (i + 1) * size] for i, n in enumerate(names)})
     problems = {name: read.problem for name, read in sets.items() if read.problem}
-    return {
-        "count": len(found),
+    return _counts(found) | {
         "doubtful": sum(answer["needs_person"] for answer in found),
         "sets": len(names),
         "unchanged": len(folder.sets) - len(names) - len(problems),
@@ -246,12 +244,19 @@ def _write_predictions(
         write_submission(args.submission, found)
 
 
+def _counts(found: Sequence[Any]) -> dict[str, Any]:
+    notes = ("unusable", "declined", "unfamiliar")
+    return {"count": len(found), **Counter(note for p in found for note in notes if p.get(note))}
+
+
 def _report(counts: dict[str, Any], files: str) -> None:
     print(f"Wrote {counts['count']:,} answers to {files}")
     sentences = {
         "doubtful": "are marked as doubtful. To train on a row, correct it or mark it as checked.",
         "abstained": "are blank: the model is not sure enough for --max_error.",
-        "unanswered": "are blank: the reply was unusable, or did not fit the question.",
+        "unusable": "are blank: the reply was refused, filtered or cut off at --max_new_tokens.",
+        "declined": "are blank: the reply did not fit the kind, or the question was declined.",
+        "unfamiliar": "are about a question, or a size of set, that is unlike the training data.",
         "unchanged": "sets needed no new answers.",
     }
     for name in filter(counts.get, sentences):

@@ -34,9 +34,17 @@ class DataCredit:
 
 
 def write_model_card(
-    folder: Path, methods: list[str], summary: Summary | None, credit: DataCredit
+    folder: Path,
+    methods: list[str],
+    summary: Summary | None,
+    credit: DataCredit,
+    prompting: Any = None,
 ) -> None:
-    """It may be published as it is, so it has no wording and no answer that few sets have."""
+    """It may be published as it is, so it has no wording and no answer that few sets have.
+
+    Args:
+        prompting: A chat model's `Prompting`, which words the question in the card's code.
+    """
     is_free_text = (folder / layout.CHAT_FILE).exists()
     config = read_json(
         folder / (layout.ADAPTER_CONFIG_FILE if is_free_text else layout.CONFIG_FILE)
@@ -50,6 +58,8 @@ def write_model_card(
     rows = shown.scores(summary.as_dict()).get("per_question", {}) if summary else {}
     figures = [QuestionFigures.from_dict(row) for row in rows.values()]
     checklist = shown.checklist or Checklist([], is_fixed=False)
+    question = next(iter(checklist.questions), "What do the photos show?")
+    template = folder / layout.TEMPLATE_FILE
     photo_count = min(checklist.set_sizes, default=2)
     metadata = ModelCardData(
         library_name="peft" if is_free_text else "isvqa_hf",
@@ -69,7 +79,12 @@ def write_model_card(
         licences={name: _licence_of(name) for name in bases},
         processor=processor,
         checklist=checklist,
-        question=next(iter(checklist.questions), "What do the photos show?"),
+        question=question,
+        prompt=prompting.wording(question, (), checklist.kind_of(question))
+        if prompting
+        else question,
+        needs_torchvision="video_processor" in read_json(folder / layout.PROCESSOR_FILE),
+        may_think=template.is_file() and b"enable_thinking" in template.read_bytes(),
         photos=[f"photo_{number}.jpg" for number in range(1, photo_count + 1)],
         alerts=alerts_of(figures),
         figures=sorted(figures, key=lambda own: not own.only_guesses)[:_FIGURES_SHOWN],

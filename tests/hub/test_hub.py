@@ -294,3 +294,21 @@ def test_a_word_of_few_rows_is_in_no_file_that_is_uploaded(isvqa, hub, quick, ro
     assert not [path.name for path in files if b"szczepanski" in path.read_bytes()]
     asked = "what color is the left wall", rooms / "0_0.png"
     assert fetched(*asked) == IsvqaPredictor.from_pretrained(tmp_path / "m")(*asked)
+
+
+def test_the_code_on_a_chat_models_card_runs(isvqa, tiny_chat, rooms, tmp_path, monkeypatch):
+    flags = ["--free_text", "--model_name_or_path", tiny_chat("idefics3"), "--max_steps", 1]
+    flags += ["--train_file", rooms / "validation.csv", "--validation_fraction", 0]
+    result = isvqa("train", *flags, "--output_dir", folder := tmp_path / "path/to/this/folder")
+    assert result.code == 0, result.err
+    monkeypatch.chdir(tmp_path)
+    for side in (0, 1):
+        shutil.copy(rooms / f"1_{side}.png", f"photo_{side + 1}.jpg")
+    names = {}
+    for snippet in re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.S):
+        exec(snippet, names)
+    assert [answer["question"] for answer in names["checklist"]] == list(QUESTIONS)
+    kind = names["predictor"].checklist.kind_of(QUESTIONS[0])
+    prompt = names["predictor"].prompting.wording(QUESTIONS[0], (), kind)
+    assert names["content"][-1]["text"] == prompt
+    assert isinstance(names["reply"], str)
