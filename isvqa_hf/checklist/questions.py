@@ -1,20 +1,18 @@
 """A checklist: the questions that are asked about every image set, and their kinds."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from isvqa_hf.data.photo_paths import padded_numbers, photos_at
 from isvqa_hf.data.tables.base import is_question
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.kinds import TEXT, Kind, kinds_of, question_key, set_counts, split_kind
-from isvqa_hf.limits import MAX_CHECKLIST_QUESTIONS, MAX_QUESTIONS
+from isvqa_hf.limits import MAX_CHECKLIST_QUESTIONS
 from isvqa_hf.metrics.wording import FEWEST_SETS, shown_types
-from isvqa_hf.records import Example, check_image_set, check_question
+from isvqa_hf.records import Example, check_question
 from isvqa_hf.utils.files import read_json, read_text, write_json
 from isvqa_hf.utils.model_folder import CHECKLIST_FILE, QUESTIONS_FILE
 
@@ -93,10 +91,8 @@ class Checklist:
         return cls(list(questions.values()), kinds)
 
     @classmethod
-    def read(cls, folder: Path, *old: Any) -> Any:
+    def read(cls, folder: Path) -> Self | None:
         """The one in a model's folder. Format version 3 kept only a few sample questions."""
-        if old:
-            return _Folder.read(folder, *old)
         if (folder / CHECKLIST_FILE).is_file():
             content = read_json(folder / CHECKLIST_FILE)
             kinds = {key: Kind.from_json(kind) for key, kind in content["kinds"].items()}
@@ -157,66 +153,3 @@ def _sample_questions(examples: Sequence[Example]) -> list[str]:
     leading = [first[name] for name, _ in common if name in first]
     questions = dict.fromkeys([*leading, *(question for _, question in ranked)])
     return list(questions)[:_SAMPLE_QUESTIONS]
-
-
-@dataclass(frozen=True)
-class _Folder:
-    folder: Path
-    sets: dict[str, tuple[str, ...]]  # The photos, by the path of their subfolder or single photo.
-    questions: list[str]
-
-    @classmethod
-    def read(cls, photos: Path, questions: Path, encoding: str | None = None) -> Self:
-        folder = photos.expanduser().absolute()
-        found = cls(folder, find_sets(folder), read_questions(questions.expanduser(), encoding))
-        if len(found.sets) * len(found.questions) > MAX_QUESTIONS:
-            raise IsvqaError(
-                f"{photos}: that is over {MAX_QUESTIONS:,} answers. Take a part of it."
-            )
-        return found
-
-    def name_of(self, path: str) -> str:
-        return Path(path).relative_to(self.folder).as_posix()
-
-    def about(self, path: str) -> list[Example]:
-        name = self.name_of(path)
-        return [
-            Example(
-                f"{name}#{number}", question, self.sets[path], source=f"{self.folder.name}/{name}"
-            )
-            for number, question in enumerate(self.questions, start=1)
-        ]
-
-    @property
-    def examples(self) -> list[Example]:
-        return [example for path in self.sets for example in self.about(path)]
-
-
-def find_sets(folder: Path) -> dict[str, tuple[str, ...]]:
-    """Each photo that lies in the folder itself, and each folder below it that holds photos."""
-    if not folder.is_dir():
-        raise IsvqaError(f"{folder}: there is no such folder. Check --photos.")
-    sets: dict[str, tuple[str, ...]] = {}
-    walked = set()
-    for place, below, _ in os.walk(folder, followlinks=True):
-        is_new = (real := os.path.realpath(place)) not in walked
-        walked.add(real)
-        below[:] = sorted(
-            name for name in below if is_new and not name.startswith((".", "__MACOSX"))
-        )
-        if not is_new or (photos := photos_at(place)) == [place]:
-            continue
-        sets |= (
-            {photo: (photo,) for photo in photos} if place == str(folder) else {place: (*photos,)}
-        )
-    if not sets:
-        raise IsvqaError(
-            f"{folder} holds no photos, and nor does any folder in it. Check --photos."
-        )
-    for path, own in sets.items():
-        check_image_set(own, f"{path} (one set, as each subfolder is)")
-    return dict(sorted(sets.items(), key=lambda item: padded_numbers(item[0].lower())))
-
-
-def read_questions(path: Path, encoding: str | None = None) -> list[str]:
-    return Checklist.from_file(path, encoding).questions

@@ -149,12 +149,6 @@ def add_doubtful_below(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def doubt_threshold(args: argparse.Namespace, predictor: Any) -> float:
-    """A checklist marks the answers that `--max_error` would leave out, and keeps them."""
-    own, predictor.threshold = predictor.threshold, 0.0
-    return args.doubtful_below if args.max_error is None else own
-
-
 def add_reading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--image_root",

@@ -176,6 +176,3 @@ def _parse_columns(
                 f"OURS is one of {', '.join(known)}.{hint}"
             )
     return renamed
-
-
-Reading = ReadOptions

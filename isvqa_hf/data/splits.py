@@ -55,10 +55,6 @@ def hold_out(
     )
 
 
-def linked_groups(examples: Sequence[Example], photo_keys: Mapping[str, str]) -> list[list[int]]:
-    return members_of(groups_of(examples, photo_keys))
-
-
 def guessing_out_of_sample(examples: Sequence[Example], groups: Sequence[int]) -> float | None:
     """The accuracy of guessing from the wording, with each part guessed from the other parts."""
     members = members_of(groups)

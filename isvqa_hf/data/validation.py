@@ -175,7 +175,7 @@ class Overview:
         if self.reachable_accuracy is not None:
             lines += [
                 f"  {len(self.answers):,} answers: {_commonest(self.answers)}",
-                f"  {self.reachable_accuracy:6.2f}  the most that a model can score with the "
+                f"  {self.reachable_accuracy:6.2f}  the most that a classifier can score with the "
                 f"vocabulary of {self.vocabulary_size:,} answers",
             ]
         if self.guessing_accuracy is not None:
