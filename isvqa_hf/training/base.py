@@ -143,7 +143,7 @@ class BaseTrainer(TrainingLoop):
 
     def _read_and_split(
         self, train_data: Any, eval_data: Any, args: IsvqaTrainingArguments
-    ) -> splitting.Split:
+    ) -> tuple[list[Example], list[Example]]:
         source, data = self.source, self.source.data
         given = {
             "train": data.train_file if train_data is None else train_data,
@@ -161,21 +161,12 @@ class BaseTrainer(TrainingLoop):
             logger.warning("%s So its scores on COCO's photos are inflated.", source.seen_coco)
 
         examples, held = checked.splits.get("train", []), checked.splits.get("validation")
-        earlier = checkpoints.run_of(source.checkpoint) if source.checkpoint else {}
-        if data.validation_fraction is None and not (data.folds or earlier.get("folds")):
-            data.validation_fraction = earlier.get("validation_fraction")  # It ends as it began.
-        if held is None:
-            self.folds = splitting.choose_folds(examples, keys, source, args)
-        data.folds = len(self.folds)
-        if data.validation_fraction is None:
-            data.validation_fraction = (
-                0.0 if self.folds else splitting.default_fraction(len(examples))
-            )
-        return splitting.split_for_validation(
-            examples, held, keys, data.validation_fraction, args.order_seed, source.seen_before
-        )
+        training, held, self.folds = splitting.choose_validation(examples, held, keys, source, args)
+        return training, held
 
-    def _take_as_given(self, train_data: Any, eval_data: Any) -> splitting.Split:
+    def _take_as_given(
+        self, train_data: Any, eval_data: Any
+    ) -> tuple[list[Example], list[Example]]:
         """Datasets that the caller prepared, or several to evaluate on. Nothing is held out."""
         parts = [None if isinstance(part, dict) else part for part in (train_data, eval_data)]
         training, validation = ([] if part is None else [*self._examples(part)] for part in parts)
@@ -201,7 +192,8 @@ class BaseTrainer(TrainingLoop):
         self.applied_to: dict[str, float] = {}  # For each loss input, the questions that it fits.
         set_seed(args.seed)
         self.model, self.processing_class = self.source.build(training, args)
-        self.checklist = Checklist.of(training) if training else self.source.checklist_before
+        earlier = self.source.checklist_before
+        self.checklist = Checklist.of(training, earlier) if training else earlier
         self.data_collator = self._options["data_collator"]
         self.prepare_run(args)
         if isinstance(eval_dataset, dict):

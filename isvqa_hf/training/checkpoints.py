@@ -127,6 +127,10 @@ def run_of(checkpoint: Path) -> dict[str, Any]:
     return _read_seal(checkpoint).get("run") or {}
 
 
+def version_of(checkpoint: Path) -> int:
+    return _read_seal(checkpoint).get("format_version", 1)
+
+
 def require_same_run(checkpoint: Path, run: dict[str, Any]) -> None:
     content = _read_seal(checkpoint)
     then = content.get("run") or {}

@@ -2,16 +2,14 @@
 
 import logging
 import random
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from itertools import compress
+from collections.abc import Mapping
 
-from isvqa_hf.data.groups import groups_of
+from isvqa_hf.data.groups import groups_of, members_of
 from isvqa_hf.data.image_sets import SeenPhotos, photo_marks
 from isvqa_hf.data.splits import hold_out
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.records import Example
+from isvqa_hf.training import checkpoints
 from isvqa_hf.training.arguments import IsvqaTrainingArguments
 from isvqa_hf.training.sources import GivenModel, ModelSource
 
@@ -21,105 +19,85 @@ _ENOUGH_QUESTIONS = 100  # With fewer, an accuracy is uncertain by over ten poin
 _USUAL_FRACTION, _LARGEST_FRACTION = 0.05, 0.2
 _FOLDS = 5
 
-Split = tuple[list[Example], list[Example]]
 Fold = list[list[Example]]  # Its questions, in groups that belong together.
 
 
-def default_fraction(questions: int) -> float:
-    return min(max(_ENOUGH_QUESTIONS / questions, _USUAL_FRACTION), _LARGEST_FRACTION)
-
-
-def split_for_validation(
-    training: list[Example],
-    validation: list[Example] | None,
+def choose_validation(
+    examples: list[Example],
+    given: list[Example] | None,
     keys: Mapping[str, str],
-    fraction: float,
-    seed: int,
-    earlier: SeenPhotos | None,
-) -> Split:
-    """Training and validation. No validation photo is one that an `earlier` model trained on."""
+    source: ModelSource,
+    args: IsvqaTrainingArguments,
+) -> tuple[list[Example], list[Example], list[Fold]]:
+    """Training, validation and folds. What it chose is left in the source's data arguments."""
+    data, seed, earlier = source.data, args.order_seed, source.seen_before
+    # A resumed run ends as it began. Before format version 4, only shared photos tied sets.
+    began = checkpoints.run_of(source.checkpoint) if source.checkpoint else {}
+    by_photo_only = bool(source.checkpoint and checkpoints.version_of(source.checkpoint) < 4)
+    if data.validation_fraction is None and not (data.folds or began.get("folds")):
+        data.validation_fraction = began.get("validation_fraction")
+
+    splits = given is None and (data.folds or data.validation_fraction != 0)
+    numbers = groups_of(examples, keys, by_photo_only) if splits else []
+    groups = [[examples[n] for n in own] for own in members_of(numbers)]
+    folds = choose_folds(groups, source, args) if groups else []
+    data.folds = len(folds)
+    if data.validation_fraction is None:
+        usual = min(max(_ENOUGH_QUESTIONS / len(examples), _USUAL_FRACTION), _LARGEST_FRACTION)
+        data.validation_fraction = 0.0 if folds else usual
+
+    if given is not None:
+        return examples, _unseen(given, earlier, keys) if earlier else given, []
+    if not (fraction := data.validation_fraction):
+        return examples, [], folds
     if earlier is None:
-        return (
-            hold_out(training, keys, fraction, seed)
-            if validation is None
-            else (training, validation)
-        )
-    if validation is not None:
-        unseen = _without(validation, earlier.training, keys)
-        if left_out := len(validation) - len(unseen):
-            logger.warning(
-                "%d of the %d validation questions are left out, because the earlier model was "
-                "trained on their photos.",
-                left_out,
-                len(validation),
-            )
-        return training, unseen
-    held = _hold_out_unseen(training, keys, fraction, seed, earlier) if fraction else []
-    if fraction and not held:
+        return *hold_out(examples, keys, fraction, seed, groups=numbers), []
+    held = set(hold_out_unseen(groups, keys, fraction, seed, earlier))
+    if not held:
         logger.warning(
             "Training without validation: too few photos are new to the earlier model. "
             "Give --validation_file with other photos."
         )
-    return _others(training, held), held
+    return [e for e in examples if e not in held], [e for e in examples if e in held], []
 
 
-def _hold_out_unseen(
-    examples: list[Example],
-    keys: Mapping[str, str],
-    fraction: float,
-    seed: int,
-    earlier: SeenPhotos,
+def _unseen(examples: list[Example], earlier: SeenPhotos, keys: Mapping[str, str]) -> list[Example]:
+    unseen = [e for e in examples if earlier.training.isdisjoint(photo_marks([e], keys))]
+    if left_out := len(examples) - len(unseen):
+        logger.warning(
+            "%d of the %d validation questions are left out, because the earlier model was "
+            "trained on their photos or groups.",
+            left_out,
+            len(examples),
+        )
+    return unseen
+
+
+def hold_out_unseen(
+    groups: Fold, keys: Mapping[str, str], fraction: float, seed: int, earlier: SeenPhotos
 ) -> list[Example]:
     """What the earlier model was validated on, and the usual share of what is new to it."""
-    groups = _grouped(examples, keys)
-    unseen = [own for own in groups if earlier.training.isdisjoint(photo_marks(own, keys))]
-    is_new = [earlier.validation.isdisjoint(photo_marks(own, keys)) for own in unseen]
-    new = questions_in([*compress(unseen, is_new)])
-    held = _others(questions_in(unseen), new)
-    if len(held) == len(examples):
+    held: Fold = []
+    new: Fold = []
+    for own in groups:
+        if earlier.training.isdisjoint(marks := photo_marks(own, keys)):
+            (new if earlier.validation.isdisjoint(marks) else held).append(own)
+    if len(held) == len(groups):
         new, held = held, []
-    with suppress(IsvqaError):  # The new photos may all belong together.
-        held += (
-            hold_out(_others(examples, _others(examples, new)), keys, fraction, seed)[1]
-            if new
-            else []
-        )
-    return _others(examples, _others(examples, held))
+    if len(new) > 1:
+        numbers = [number for number, own in enumerate(new) for _ in own]
+        held.append(hold_out(questions_in(new), keys, fraction, seed, groups=numbers)[1])
+    return questions_in(held)
 
 
-def _grouped(examples: Sequence[Example], keys: Mapping[str, str]) -> Fold:
-    members = defaultdict(list)
-    for example, group in zip(examples, groups_of(examples, keys), strict=True):
-        members[group].append(example)
-    return list(members.values())
-
-
-def _without(
-    examples: Sequence[Example], marks: frozenset[str], keys: Mapping[str, str]
-) -> list[Example]:
-    sets = {example.images: example for example in examples}
-    free = {images for images, one in sets.items() if marks.isdisjoint(photo_marks([one], keys))}
-    return [example for example in examples if example.images in free]
-
-
-def _others(examples: Sequence[Example], some: Sequence[Example]) -> list[Example]:
-    sets = {example.images for example in some}
-    return [example for example in examples if example.images not in sets]
-
-
-def choose_folds(
-    examples: Sequence[Example],
-    keys: Mapping[str, str],
-    source: ModelSource,
-    args: IsvqaTrainingArguments,
-) -> list[Fold]:
+def choose_folds(groups: Fold, source: ModelSource, args: IsvqaTrainingArguments) -> list[Fold]:
     """None where one part is held out instead."""
     data = source.data
     is_open = data.folds is None and data.validation_fraction is None and args.max_steps < 0
-    is_small = len(examples) * _LARGEST_FRACTION < _ENOUGH_QUESTIONS
+    is_small = sum(map(len, groups)) * _LARGEST_FRACTION < _ENOUGH_QUESTIONS
     if not (data.folds or (is_open and is_small and source.folds_by_default)):
         return []
-    groups, count = _grouped(examples, keys), data.folds or _FOLDS
+    groups, count = list(groups), data.folds or _FOLDS
     random.Random(args.order_seed).shuffle(groups)
     folds: list[Fold] = [[] for _ in range(min(count, len(groups)))]
     for own in sorted(groups, key=len, reverse=True):

@@ -23,8 +23,9 @@ from isvqa_hf import (
     finetune,
     load_annotations,
 )
+from isvqa_hf.data.groups import groups_of, members_of
 from isvqa_hf.data.image_sets import SeenPhotos, photo_marks
-from isvqa_hf.training.splitting import split_for_validation
+from isvqa_hf.training.splitting import hold_out_unseen
 
 
 @pytest.fixture
@@ -62,18 +63,19 @@ def test_held_out_photos_are_new_to_both_trainings(sets):
     examples = [Example(str(n), "q", tuple(photos), ("x",)) for n, photos in enumerate(sets)]
     keys = {name: name for name in "abcdefghijkl"}
     earlier = SeenPhotos(*(photo_marks([Example("", "q", tuple(p))], keys) for p in ("abc", "de")))
-    training, held = split_for_validation(examples, None, keys, 0.2, 0, earlier)
+    groups = [[examples[n] for n in own] for own in members_of(groups_of(examples, keys))]
+    held = hold_out_unseen(groups, keys, 0.2, 0, earlier)
+    training = [example for example in examples if example not in held]
     trained = {photo for example in training for photo in example.images} | {*"abc"}
     assert training
-    assert sorted(training + held, key=examples.index) == examples
     assert not trained & {photo for example in held for photo in example.images}
 
 
 def test_the_earlier_validation_photos_are_held_out_again():
     keys = {name: name for name in "abcd"}
-    a, b, c, d = examples = [Example(name, "q", (name,), ("x",)) for name in keys]
+    a, b, c, d = [Example(name, "q", (name,), ("x",)) for name in keys]
     earlier = SeenPhotos(photo_marks([a, b], keys), photo_marks([c], keys))
-    assert split_for_validation(examples, None, keys, 0.05, 0, earlier) == ([a, b, d], [c])
+    assert hold_out_unseen([[a], [b], [c], [d]], keys, 0.05, 0, earlier) == [c]
 
 
 def trained_names(model):

@@ -176,7 +176,7 @@ def coin_tosses(folder, tie):
     return examples
 
 
-@pytest.mark.parametrize("tie", ["groups", "none"])
+@pytest.mark.parametrize("tie", ["groups", "near copies", "none"])
 @pytest.mark.parametrize("split", [{"folds": 3}, {"validation_fraction": 0.35}], ids=str)
 def test_on_coin_tosses_the_interval_holds_50_unless_nothing_ties_the_photos(tie, split, tmp_path):
     trainer = scripted(Memoriser, coin_tosses(tmp_path, tie), tmp_path, **split)
