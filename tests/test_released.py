@@ -51,7 +51,7 @@ def test_the_methods_keep_their_settings_when_saved_anew():
         IsvqaForQuestionAnswering.from_pretrained(name).save_pretrained("anew")
         config = IsvqaForQuestionAnswering.from_pretrained("anew").config
         assert {key: config.settings[key] for key in settings} == settings
-        assert json.loads(Path("anew/config.json").read_text())["format_version"] == 3
+        assert json.loads(Path("anew/config.json").read_text())["format_version"] == 4
 
 
 def test_an_unfinished_run_goes_on_when_its_command_is_repeated(isvqa):

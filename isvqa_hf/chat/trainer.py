@@ -11,6 +11,7 @@ from string import ascii_uppercase as LETTERS
 from typing import Any
 
 import numpy as np
+import torch
 from datasets import Dataset, concatenate_datasets
 from torch.utils.data import DataLoader
 from transformers import Trainer
@@ -32,6 +33,7 @@ from isvqa_hf.errors import IsvqaError
 from isvqa_hf.hub.upload import require_public_base
 from isvqa_hf.metrics import AnswerPriors
 from isvqa_hf.metrics.accuracy import given_answers, merge_spellings
+from isvqa_hf.metrics.wording import FamiliarWording
 from isvqa_hf.modeling.backbones.smolvlm.weights import DEFAULT_WEIGHTS
 from isvqa_hf.records import Example
 from isvqa_hf.text import answer_key
@@ -74,8 +76,14 @@ class ChatAssembly(ModelSource):
         args = training_args
         if not (examples := [example for example in examples if example.agreed_answer]):
             raise IsvqaError("No training question has an answer to learn. Add some.")
+        takes_fp16 = args.precision_was_auto or args.fp16
         network, processor, _ = open_chat(
-            self.weights, args.precision, args.device, self.args.prompting, is_trainable=True
+            self.weights,
+            args.precision,
+            args.device,
+            self.args.prompting,
+            takes_fp16,
+            is_trainable=True,
         )
         if not self.continues_adapter:
             revision = layout.commit_of(self.weights)  # Adapters fit only the weights they saw.
@@ -83,6 +91,8 @@ class ChatAssembly(ModelSource):
         if args.push_to_hub:
             require_public_base(network.active_peft_config.base_model_name_or_path)
         processor.priors = AnswerPriors.from_examples(examples).after(processor.priors)
+        if processor.familiar or not self.continues_adapter:
+            processor.familiar = FamiliarWording.of(examples, processor.familiar)
         if not self.args.max_new_tokens:
             lengths = [processor.reply(answer).scored for answer in set(answers_to_teach(examples))]
             longest = max(processor.prompting.max_new_tokens, *lengths)
@@ -124,6 +134,8 @@ class ChatTrainer(BaseTrainer):
 
     def prepare_run(self, args: IsvqaTrainingArguments) -> None:
         args.fill_in(_LEARNING_RATE, _QUESTIONS_PER_SET, _EPOCHS)
+        if self.model.network.dtype == torch.float16:  # Its gradients underflow unless scaled.
+            args.fp16, args.bf16, args.mixed_precision = True, False, "fp16"
         self.training = [example for example in self.training if example.agreed_answer]
         self._predictor = ChatPredictor(self.model, self.processing_class, args.precision)
         self._predictor.checklist = self.checklist
@@ -131,15 +143,14 @@ class ChatTrainer(BaseTrainer):
         logger.info("Teaching a chat model to answer %s questions; validating on %s.", *counts)
 
     def encode(self, examples: Sequence[Example]) -> Dataset:
-        processor, examples = self.processing_class, self._predictor.with_kinds(examples)
         _, keys = self._predictor.batches_for(examples, self.source.data.region_store)
-        wordings = [processor.prompting.wording(e.question, e.options) for e in examples]
+        wordings = list(map(self._predictor.wording, self._predictor.with_kinds(examples)))
         columns = {
             "wording": wordings,
             "reply": answers_to_teach(examples),
             # For the sampler, which brings questions of one set and of one length together.
             "photo_keys": [[path and keys[path] for path in e.images] for e in examples],
-            "input_ids": processor.tokenizer(wordings, verbose=False).input_ids,
+            "input_ids": self.processing_class.tokenizer(wordings, verbose=False).input_ids,
         }
         return concatenate_datasets([to_dataset(examples), Dataset.from_dict(columns)], axis=1)
 

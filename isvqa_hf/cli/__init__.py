@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 
 from isvqa_hf import __version__
@@ -91,8 +92,12 @@ def _dispatch(argv: list[str]) -> int | None:
             command.add_arguments(subparser)
     if argv and argv[0] in _COMMANDS:
         subparsers.choices[argv[0]].require_known(argv[1:])
-    args = parser.parse_args(argv)
-    return _COMMANDS[args.command].run(args)
+    # `when_done` is for what may go only once all has succeeded, such as a server's kept replies.
+    args = parser.parse_args(argv, Namespace(when_done=[]))
+    status = _COMMANDS[args.command].run(args)
+    for finish in args.when_done:
+        finish()
+    return status
 
 
 def _log_to_stderr() -> None:

@@ -202,10 +202,17 @@ class IsvqaTrainer(BaseTrainer):
         checkpoints.require_same(checkpoint, then, now)
 
     def restore(self, checkpoint: Path) -> None:
-        files = (path for path in layout.weight_files(checkpoint) if path.parent == checkpoint)
-        tensors = read_tensors(self.model, files)
-        if missing := self.model.load_state_dict(tensors, strict=False).missing_keys:
-            logger.warning("%s lacks %d tensors, such as %s.", checkpoint, len(missing), missing[0])
+        files = [path for path in layout.weight_files(checkpoint) if path.parent == checkpoint]
+        if self.last_checkpoint:  # Then the model has this run's frozen weights.
+            files = [path for path in files if path.name != layout.FROZEN_FILE]
+        own = self.model.state_dict()
+        # Writing into frozen weights would end their sharing with other models of the run.
+        changed = {
+            name: tensor
+            for name, tensor in read_tensors(self.model, files).items()
+            if name in own and not torch.equal(own[name].cpu(), tensor)
+        }
+        self.model.load_state_dict(changed, strict=False)
 
     def current_names(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return under_current_names(self.model, tensors)

@@ -156,3 +156,11 @@ def test_finetune_takes_datasets(train, held, tmp_path):
 def test_a_mistake_gets_a_message(train, options, message):
     with pytest.raises(IsvqaError, match=message):
         IsvqaTrainer(**{"train_dataset": train} | options)
+
+
+def test_a_chat_model_is_taught_the_answer_without_its_reasoning(tiny_chat, train, tmp_path):
+    few = train.select(range(4))
+    reasoned = few.map(lambda row: {"answer": f"<think>Is it pink?</think> {row['answer']}"})
+    args = TrainingArguments(tmp_path)
+    trainer = ChatTrainer(tiny_chat("llava"), args, train_dataset=reasoned, validation_fraction=0)
+    assert list(trainer.train_dataset["reply"]) == list(few["answer"])
