@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from isvqa_hf.auditing import drawing
 from isvqa_hf.data.tables.delimited import shield
+from isvqa_hf.hub.card import as_text
 from isvqa_hf.metrics.intervals import Estimate
 from isvqa_hf.studies.plan import Study
 from isvqa_hf.studies.results import Row
@@ -57,10 +58,7 @@ def _lines(study: Study, rows: Sequence[Row]) -> Iterator[list[str]]:
 
 
 def markdown(study: Study, rows: Sequence[Row]) -> str:
-    def text(cell: str) -> str:
-        return re.sub(r"[\\`*_<>\[\]|&~$@:]", r"\\\g<0>", " ".join(cell.split()))
-
-    head, *body = (f"| {' | '.join(map(text, line))} |" for line in _lines(study, rows))
+    head, *body = (f"| {' | '.join(map(as_text, line))} |" for line in _lines(study, rows))
     rule = "|---|" + "---:|" * (len(next(_lines(study, rows))) - 1)
     return "\n".join([head, rule, *body, "", caption(study), ""])
 

@@ -373,9 +373,9 @@ class BaseTrainer(TrainingLoop):
     def _write_card(self, folder: Path, summary: Summary | None) -> None:
         data, model = self.source.data, (self.predictor or self).model
         methods = getattr(getattr(model, "config", None), "methods", [])
-        write_model_card(
-            folder, methods, summary, DataCredit(data.dataset_name, data.dataset_license)
-        )
+        credit = DataCredit(data.dataset_name, data.dataset_license)
+        prompting = getattr(self.processing_class, "prompting", None)
+        write_model_card(folder, methods, summary, credit, prompting)
 
     def create_model_card(  # type: ignore[override]
         self, dataset_name: str | None = None, dataset_license: str | None = None

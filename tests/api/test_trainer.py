@@ -91,6 +91,7 @@ def test_the_usual_argmax_gives_the_trainers_accuracy(trained, held, tmp_path):
 def test_validation_during_training_counts_a_written_answer(tiny_blip, train, held, tmp_path):
     args = TrainingArguments(tmp_path)
     trainer = IsvqaTrainer(tiny_blip, args, train_dataset=train, eval_dataset=held)
+    trainer.checklist = None  # Or its answers would be kept to the three colours.
     always_written = torch.tensor([0, 0, 0, 1e4])
     trainer.model.head.register_forward_hook(lambda head, inputs, logits: logits + always_written)
     bias = trainer.model.backbone.decoder.token_bias.weight
