@@ -23,12 +23,13 @@ from typing import Any
 
 import httpx2
 import numpy as np
+import psutil
 from PIL import Image
 from tqdm.auto import tqdm
 
 from isvqa_hf.checklist.questions import Checklist
 from isvqa_hf.data.sources import read_examples
-from isvqa_hf.metrics.intervals import Resampler
+from isvqa_hf.metrics.intervals import SetResampler
 from isvqa_hf.text import answer_key
 
 _LAST_SETS, _SAVES_TIMED, _QUESTIONS = 20, 20, 6
@@ -101,7 +102,7 @@ def learning(args: argparse.Namespace, desk: Path) -> None:
                 waits.append(time.perf_counter() - start)
 
     table = np.array(judged)
-    resampler = Resampler([(seed, number) for seed, number, *_ in judged])
+    resampler = SetResampler([(seed, number) for seed, number, *_ in judged])
     print(f"Corrections in {len(table)} suggested answers, of the last {_LAST_SETS} sets:")
     for name, column in (("the page", 2), ("the commonest answer so far", 3)):
         seeds = (f"{100 * table[table[:, 0] == seed, column].mean():.1f}" for seed in args.seeds)
@@ -135,15 +136,18 @@ def saving(args: argparse.Namespace, desk: Path) -> None:
     with page_of(desk, "--no_learning", "--test_fraction", "0") as page:
         shown, _ = show(page)
         print(f"The first set of {args.sets:,} is there after {time.perf_counter() - start:.1f} s.")
-        saves, rounds = [], []
+        saves, rounds, [server] = [], [], psutil.Process().children()
+        spent = sum(server.cpu_times()[:2])
         for _ in range(_SAVES_TIMED):
             start = time.perf_counter()
             save(page, shown, dict.fromkeys(questions, "no"), {})
             saves.append(time.perf_counter() - start)
             shown = show(page)[0]
             rounds.append(time.perf_counter() - start)
+        spent = (sum(server.cpu_times()[:2]) - spent) / _SAVES_TIMED
     for name, own in (("A save", saves), ("A save and the next set", rounds)):
         print(f"{name}: median {median(own):.3f} s, mean {fmean(own):.3f} s")
+    print(f"The server's processor time for a save and the next set: {spent:.3f} s")
 
 
 def main() -> None:
