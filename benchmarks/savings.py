@@ -5,7 +5,6 @@ python benchmarks/savings.py --two_way D --one_way D --data F --budgets 25 12
 
 import argparse
 import time
-from unittest import mock
 
 import numpy as np
 import torch
@@ -28,10 +27,7 @@ def main() -> None:
     args = parser.parse_args()
 
     def load(folder: str, precision: str = "fp32", budget: int | None = None) -> IsvqaPredictor:
-        with mock.patch(
-            "isvqa_hf.modeling.loading.int8._NARROWEST", 1
-        ):  # Also where it does not pay.
-            predictor = IsvqaPredictor.from_pretrained(folder, "cpu", precision)
+        predictor = IsvqaPredictor.from_pretrained(folder, "cpu", precision)
         predictor.processor.region_budget = budget
         return predictor
 

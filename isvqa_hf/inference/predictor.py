@@ -1,6 +1,7 @@
 """Asking a model."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -28,7 +29,6 @@ from isvqa_hf.metrics.calibration import TEMPERATURES, Calibration
 from isvqa_hf.metrics.wording import FamiliarWording
 from isvqa_hf.modeling.combinations import require_text_scoring
 from isvqa_hf.modeling.inputs import EncodedSets
-from isvqa_hf.modeling.loading.int8 import in_int8
 from isvqa_hf.modeling.model import ForwardResult, IsvqaForQuestionAnswering
 from isvqa_hf.processing.batching import batches_in_set_order
 from isvqa_hf.processing.processor import IsvqaProcessor, Stores
@@ -36,6 +36,7 @@ from isvqa_hf.records import AttendedRegion, Example
 from isvqa_hf.utils import hardware
 from isvqa_hf.utils import model_folder as layout
 from isvqa_hf.utils.files import PathLike
+from isvqa_hf.utils.kernels import fast_kernels
 from isvqa_hf.utils.pretrained import load_whole_model
 from isvqa_hf.vision.features import FeatureStores
 
@@ -80,8 +81,6 @@ class IsvqaPredictor(Predictor):
         self.device = hardware.best_device() if device is None else torch.device(device)
         self.precision = hardware.choose_precision(precision, self.device)
         self.model = model.to(self.device).eval()
-        if self.precision == "int8":
-            self.model = in_int8(self.model)
         self._keep_to_kinds = KindKeeper(processor)
         self._stores: FeatureStores | None = None
         self._cache = SetCache(self.model, cache_bytes)
@@ -290,8 +289,11 @@ class IsvqaPredictor(Predictor):
         encoded = self.model.encode_sets(**sets)
         return self.model.read(encoded, **asked), encoded
 
-    def _computing(self) -> torch.autocast:
-        return hardware.autocast(self.precision, self.device)
+    def _computing(self) -> AbstractContextManager[None]:
+        """A head beside frozen layers is small, and is left as it is."""
+        reader = self.model.backbone.frozen_reader()
+        modules = reader.modules if reader else [self.model.backbone]
+        return fast_kernels(modules, self.precision, self.device)
 
     def _on_device(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         return {name: tensor.to(self.device) for name, tensor in tensors.items()}

@@ -4,7 +4,8 @@ import logging
 
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.modeling.config import WRITTEN_ANSWER
-from isvqa_hf.modeling.loading.warm_start import family_of
+from isvqa_hf.modeling.loading.warm_start import family_of, read_weights
+from isvqa_hf.modeling.loading.weights import PretrainedWeights
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
 from isvqa_hf.processing.processor import IsvqaProcessor
 from isvqa_hf.utils.logs import only_from
@@ -13,9 +14,12 @@ from isvqa_hf.vision.extractors import RegionExtractor, create_extractor
 
 
 def load_untuned(
-    name: str, extractor: RegionExtractor | None = None
+    name: str, extractor: RegionExtractor | None = None, weights: PretrainedWeights | None = None
 ) -> tuple[IsvqaForQuestionAnswering, IsvqaProcessor]:
-    """The model's only logit stands for the answer that it writes."""
+    """The model's only logit stands for the answer that it writes.
+
+    An `extractor` and `weights` that were read from `name` already are used as they are.
+    """
     config = load_config(name)
     family = family_of(config)
     if not (family and family.answers_untuned and family.extractor):
@@ -26,8 +30,9 @@ def load_untuned(
     extractor = extractor or create_extractor(family.extractor.name, name)
     chosen = {"lora_rank": 0, "head_only": True, "region_feature_size": extractor.feature_size}
     settings = family.settings_for(chosen, [], extractor)
+    weights = weights or read_weights(name, None, None)
     with only_from(logging.WARNING):  # The tensors that are new are unused until training.
-        model = IsvqaForQuestionAnswering.from_backbone(name, answers=[WRITTEN_ANSWER], **settings)
+        model = IsvqaForQuestionAnswering.from_weights(weights, [WRITTEN_ANSWER], settings)
     tokenizer = load_tokenizer(name)
     return model, IsvqaProcessor(
         tokenizer,

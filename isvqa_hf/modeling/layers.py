@@ -162,7 +162,8 @@ class Attention(nn.Module):
 
     def memory(self, context: Tensor) -> Tensor:
         """The keys and the values, side by side. They depend on no reader, and can be kept."""
-        if type(self.key) is type(self.value) is nn.Linear:  # Not adapted, and not quantized.
+        # Not where they are adapted, nor in inference, whose kernels go by each layer's own weight.
+        if torch.is_grad_enabled() and type(self.key) is type(self.value) is nn.Linear:
             weight = torch.cat([self.key.weight, self.value.weight])
             return functional.linear(context, weight, torch.cat([self.key.bias, self.value.bias]))
         return torch.cat([self.key(context), self.value(context)], dim=-1)

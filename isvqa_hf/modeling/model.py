@@ -28,6 +28,7 @@ from isvqa_hf.modeling.loading.adapted_model import AdaptedModel, add_adapters
 from isvqa_hf.modeling.loading.warm_start import (
     LoadingReport,
     adapt_config,
+    build_for,
     load_weights,
     read_weights,
 )
@@ -140,14 +141,20 @@ class IsvqaForQuestionAnswering(AdaptedModel):
     def from_weights(
         cls, weights: PretrainedWeights, answers: Sequence[str] | None, settings: dict[str, Any]
     ) -> Self:
-        model = cls(adapt_config(weights, answers, settings))
-        report = model.loading_report = load_weights(model, weights)
+        """Models of one `weights` share the tensors of a frozen backbone. Never change those."""
+        model = build_for(weights, lambda: cls(adapt_config(weights, answers, settings)))
+        backbone, has_adapters = model.backbone, bool(model.config.lora_rank)
+        pretrained = {
+            f"backbone.{name}"
+            for name, _ in backbone.named_parameters()
+            if (has_adapters or backbone.is_frozen) and not name.startswith(backbone.always_trained)
+        }
+        report = model.loading_report = load_weights(
+            model, weights, lambda name: name in pretrained and not has_adapters
+        )
         model.needs_start = weights.is_published
-        if model.config.lora_rank or model.backbone.is_frozen:
-            for name, parameter in model.backbone.named_parameters():
-                is_exempt = name.startswith(model.backbone.always_trained)
-                if f"backbone.{name}" in report.loaded and not is_exempt:
-                    parameter.requires_grad_(False)
+        for name in pretrained.intersection(report.loaded):
+            model.get_parameter(name).requires_grad_(False)
         if model.config.lora_rank:
             model._add_adapters()
         return model.eval()
@@ -328,6 +335,13 @@ class IsvqaForQuestionAnswering(AdaptedModel):
         for loss in self.losses.values():
             terms |= loss(context)
         return terms
+
+    def train_words(self, is_trained: bool) -> None:
+        """Whether the word table learns. One that was frozen may be shared, so it is copied."""
+        words = self.get_input_embeddings()
+        if is_trained and not words.weight.requires_grad:
+            words.weight = nn.Parameter(words.weight.detach().clone())
+        words.requires_grad_(is_trained)
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.backbone.words

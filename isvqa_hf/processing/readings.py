@@ -12,9 +12,9 @@ from xxhash import xxh3_128_digest
 
 from isvqa_hf.modeling.backbones.base import FrozenReader
 from isvqa_hf.modeling.inputs import Questions, Visuals
-from isvqa_hf.utils import hardware
 from isvqa_hf.utils.caches import BlobCache
 from isvqa_hf.utils.fingerprints import weights_fingerprint
+from isvqa_hf.utils.kernels import fast_kernels
 from isvqa_hf.vision.store import RegionStore
 
 STATES_FILE = "frozen_states.sqlite"
@@ -72,12 +72,12 @@ class ReadingStore:
         numbers: dict[str, int] = {}
         set_index = [numbers.setdefault(key, len(numbers)) for key, _ in pairs]
         photos = [self.store.read_set([key]) for key in numbers]
-        device = self.reader.weights[0].device
-        visuals = Visuals.of(photos).to(device, self.reader.weights[0].dtype)
+        first = self.reader.weights[0]
+        visuals = Visuals.of(photos).to(device := first.device, first.dtype)
         if self.zero_features:
             visuals.features.zero_()
         questions = Questions.of([ids for _, ids in pairs]).to(device)
-        with torch.no_grad(), hardware.autocast(self.precision, device):
+        with fast_kernels(self.reader.modules, self.precision, device):
             rows = self.reader.read(visuals, torch.tensor(set_index, device=device), questions)
         found = {
             self._key(pair): row.float().cpu().numpy().tobytes()

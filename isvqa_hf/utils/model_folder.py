@@ -82,6 +82,13 @@ PUBLISHED = (
     ),
 )
 
+# What other tools keep of a processor beside their adapters.
+_OTHER_TOOLS_FILES = (
+    *("preprocessor_config.json", "video_preprocessor_config.json", "chat_template.json"),
+    *("special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt"),
+    "tokenizer.model",
+)
+
 
 def require_known_version(version: object, newest: int, what: str) -> None:
     if version not in range(1, newest + 1):
@@ -126,7 +133,8 @@ def find_model_folder(name: PathLike, **hub_options: Any) -> Path:
 
 def find_adapter_folder(name: PathLike, **hub_options: Any) -> Path:
     """The same for a --free_text model, or for adapters that another tool trained."""
-    folder, needed = _finished(name, hub_options), [ADAPTER_CONFIG_FILE, ADAPTER_FILE]
+    folder = _finished(name, hub_options, (*PUBLISHED, *_OTHER_TOOLS_FILES))
+    needed = [ADAPTER_CONFIG_FILE, ADAPTER_FILE]
     if (folder / CHAT_FILE).exists():
         version = read_json(folder / CHAT_FILE).get("format_version")
         require_known_version(version, FORMAT_VERSION, str(name))
@@ -143,8 +151,10 @@ def find_trained_folder(name: PathLike) -> Path:
     return find_adapter_folder(name) if is_adapters else find_model_folder(name)
 
 
-def _finished(name: PathLike, hub_options: dict[str, Any]) -> Path:
-    folder = _local(name, PUBLISHED, hub_options)
+def _finished(
+    name: PathLike, hub_options: dict[str, Any], files: Sequence[str] = PUBLISHED
+) -> Path:
+    folder = _local(name, files, hub_options)
     if (folder / UNFINISHED_FILE).exists():
         raise IsvqaError(f"The training in {name} has not ended. Repeat its command to go on.")
     return folder

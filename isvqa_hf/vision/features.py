@@ -15,7 +15,7 @@ from isvqa_hf.vision.extractors.detector import DetectorExtractor
 from isvqa_hf.vision.extractors.named import DETECTOR, MAIN, Extractors
 from isvqa_hf.vision.manifest import stored_identity
 from isvqa_hf.vision.regions import labels_of
-from isvqa_hf.vision.store import RegionStore, digest_of, fill_stores, store_name
+from isvqa_hf.vision.store import Jobs, RegionStore, digest_of, fill_stores, store_name
 
 _LABELLED_BY = "labelled_by"
 
@@ -54,7 +54,7 @@ class FeatureStores:
         """The key of each path in `places`, which maps it to the row that names it."""
         described = self.extractors.described
         name = next((name for name, own in described.items() if own.reads_photos), MAIN)
-        return self[name].keys_of(described[name], places)
+        return self[name].keys_of(described[name], places, self._jobs)
 
     def provide(self, places: Mapping[str, str]) -> dict[str, str]:
         """The same keys, after extracting what any store lacks."""
@@ -65,8 +65,11 @@ class FeatureStores:
     def fill(self, keys: Mapping[str, str], places: Mapping[str, str]) -> int:
         """As `RegionStore.fill`. A photo is decoded once for all the extractors that need it."""
         self._adopt(keys.values())
-        jobs = [(self[name], own) for name, own in self.extractors.described.items()]
-        return fill_stores(jobs, keys, places)
+        return fill_stores(self._jobs, keys, places)
+
+    @property
+    def _jobs(self) -> Jobs:
+        return [(self[name], own) for name, own in self.extractors.described.items()]
 
     def read_set(
         self, keys: Sequence[str | None], detections: bool = False, name: str = MAIN

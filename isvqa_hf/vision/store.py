@@ -176,12 +176,14 @@ class RegionStore:
         if photos:
             self._open_shard(write_shard(self.folder, photos))
 
-    def keys_of(self, extractor: RegionExtractor, places: Mapping[str, str]) -> dict[str, str]:
+    def keys_of(
+        self, extractor: RegionExtractor, places: Mapping[str, str], others: "Jobs" = ()
+    ) -> dict[str, str]:
         """The key of each path in `places`, which maps it to the row that names it."""
         self._require_identity(extractor.identity)
         keys = extractor.store_keys(places, self, problems := Problems())
         problems.stop_on_errors()
-        return keys
+        return keys_at_precision([(self, extractor), *others], keys)
 
     def provide(self, extractor: RegionExtractor, places: Mapping[str, str]) -> dict[str, str]:
         """The key of each path in `places`, with its regions extracted if they were missing."""
@@ -247,6 +249,16 @@ def digest_of(*content: Any) -> str:
 
 
 Jobs = Sequence[tuple[RegionStore, RegionExtractor]]
+
+
+def keys_at_precision(jobs: Jobs, keys: Mapping[str, str]) -> dict[str, str]:
+    """int8 uses whatever is stored, but what it extracts gets a key that only int8 asks for."""
+    if not any(own.precision == "int8" and own.reads_photos for _, own in jobs):
+        return dict(keys)
+    return {
+        path: key if all(key in store for store, _ in jobs) else f"{key}-int8"
+        for path, key in keys.items()
+    }
 
 
 def fill_stores(jobs: Jobs, keys: Mapping[str, str], places: Mapping[str, str]) -> int:

@@ -16,7 +16,6 @@ from torch.utils.flop_counter import FlopCounterMode
 from isvqa_hf import IsvqaError, IsvqaPredictor, RegionSet, RegionStore
 from isvqa_hf.data.photos import open_photo, photo_keys
 from isvqa_hf.modeling.layers import Packing
-from isvqa_hf.modeling.loading.int8 import Int8Linear, in_int8
 from isvqa_hf.processing.batching import SetGroupedSampler, set_order
 from isvqa_hf.records import Detection
 from isvqa_hf.utils import hardware
@@ -30,7 +29,6 @@ TRANSFORMERS = {
     "vlm": ("vlm", {}),
 }
 QUESTION = "what color is the left wall?"
-needs_avx2 = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="no AVX2")
 
 
 @pytest.fixture(params=TRANSFORMERS)
@@ -138,27 +136,6 @@ def test_a_budget_can_be_set_when_asking(isvqa, trained, rooms):
     asking = ("ask", trained, QUESTION, rooms / "1_0.png", rooms / "0_1.png", "--json")
     assert isvqa(*asking, "--region_budget", 98).json == isvqa(*asking).json
     assert isvqa(*asking, "--region_budget", 2).json != isvqa(*asking).json
-
-
-@needs_avx2
-def test_int8_is_close_and_scales_each_token_alone():
-    torch.manual_seed(0)
-    layer, tokens = torch.nn.Linear(256, 128), torch.randn(2, 3, 256)
-    tokens[0, 0], tokens[0, 1], tokens[0, 2] = 1000 * tokens[0, 0], 0, 1
-    layer.weight.data[0] = 1  # With a token of ones, the sum that overflows first.
-    with torch.inference_mode():
-        found, expected = Int8Linear(layer)(tokens), layer(tokens)
-        assert torch.equal(Int8Linear(layer)(tokens[1:]), found[1:])
-    assert ((found - expected).norm(dim=-1) < 0.04 * expected.norm(dim=-1)).all()
-
-
-@needs_avx2
-def test_int8_leaves_the_given_model_as_it_was():
-    model = tiny_model("lxmert", hidden_size=128, intermediate_size=128)
-    with torch.inference_mode():
-        before, quantized = model(**batch()).logits, in_int8(model)(**batch()).logits
-        assert torch.equal(model(**batch()).logits, before)
-    assert 0 < (quantized - before).norm() < 0.2 * before.norm()
 
 
 def test_int8_is_refused_where_it_cannot_run():

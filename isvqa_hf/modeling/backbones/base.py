@@ -62,9 +62,13 @@ class FrozenReader(NamedTuple):
     """
 
     part: str  # The name of the extractor whose features they read.
-    weights: list[Tensor]
+    modules: Sequence[nn.Module]
     read: Callable[[Visuals, Tensor, Questions], list[Tensor]]
     """From sets of one photo, `set_index` and questions to a vector of any length for each."""
+
+    @property
+    def weights(self) -> list[nn.Parameter]:
+        return [weight for module in self.modules for weight in module.parameters()]
 
 
 class Backbone(nn.Module, ABC):

@@ -1,14 +1,15 @@
 """Reading pretrained weights and putting them into a model, with an account of what went where."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from transformers import AutoModel, PreTrainedConfig, PreTrainedModel
 
 from isvqa_hf.errors import IsvqaError, did_you_mean
@@ -171,8 +172,50 @@ def adapt_config(
     return config
 
 
+Model = TypeVar("Model", bound=nn.Module)
+_WORTH_SKIPPING = 2**16  # Elements.
+_DRAWS = {
+    Tensor.uniform_,
+    Tensor.normal_,
+    nn.init.uniform_,
+    nn.init.normal_,
+    nn.init.kaiming_uniform_,
+}
+
+
+class _SkippedDraws(TorchFunctionMode):
+    def __init__(self, shapes: set[torch.Size]) -> None:
+        super().__init__()
+        self.shapes = shapes
+        self.skipped: dict[int, Tensor] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (
+            func in _DRAWS
+            and (tensor := args[0] if args else kwargs["tensor"]).shape in self.shapes
+        ):
+            return self.skipped.setdefault(tensor.data_ptr(), tensor)
+        return func(*args, **kwargs or {})
+
+
+def build_for(source: PretrainedWeights, build: Callable[[], Model]) -> Model:
+    """A new model without the random numbers that `source` will replace, which take seconds."""
+    shapes = {
+        name: tensor.shape
+        for name, tensor in source.tensors.items()
+        if name.startswith("backbone.") and tensor.numel() >= _WORTH_SKIPPING
+    }
+    with _SkippedDraws(set(shapes.values())) as mode:
+        model = build()
+    replaced = {own.data_ptr() for n, own in model.named_parameters() if shapes.get(n) == own.shape}
+    return model if mode.skipped.keys() <= replaced else build()
+
+
 @torch.no_grad()
-def load_weights(model: PreTrainedModel, source: PretrainedWeights) -> LoadingReport:
+def load_weights(
+    model: PreTrainedModel, source: PretrainedWeights, stays_frozen: Callable[[str], bool]
+) -> LoadingReport:
+    """Tensors that stay frozen are shared with `source`, and with other models made from it."""
     ours = model.state_dict()
     # The losses' heads have a row for each answer too, and are quickly learnt again.
     by_answer = (CLASSIFIER,) if model.config.answers == source.answers else (CLASSIFIER, "losses.")
@@ -190,7 +233,9 @@ def load_weights(model: PreTrainedModel, source: PretrainedWeights) -> LoadingRe
         rows = {}
     if source.new_head is not None:
         fitting |= source.new_head(model.config.answers)
-    model.load_state_dict(fitting, strict=False)
+    shared = {n: t for n, t in fitting.items() if stays_frozen(n) and t.dtype == ours[n].dtype}
+    model.load_state_dict(shared, strict=False, assign=True)
+    model.load_state_dict({n: t for n, t in fitting.items() if n not in shared}, strict=False)
 
     report = LoadingReport(
         source=source.name,

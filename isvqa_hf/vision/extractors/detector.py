@@ -121,8 +121,12 @@ class DetectorExtractor(NetworkExtractor):
         return self.image_format.pixels(photo.resize((width, height), Image.Resampling.BILINEAR))
 
     def run(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        output = self.network(pixels)
-        return output.logits, output.pred_boxes, output.last_hidden_state
+        network: Any = self.network
+        states = network.model(pixels).last_hidden_state.float()
+        # In bf16 a box's corners would be pixels off. The heads are too small to cost time.
+        with torch.autocast(states.device.type, enabled=False):
+            boxes = network.bbox_predictor(states).sigmoid()
+            return network.class_labels_classifier(states), boxes, states
 
     def regions(self, photo: Image.Image, pixels: Tensor, outputs: list[Tensor]) -> RegionSet:
         logits, all_boxes, states = outputs

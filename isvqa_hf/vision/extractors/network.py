@@ -18,6 +18,7 @@ from transformers.core_model_loading import revert_weight_conversion
 from isvqa_hf.records import RegionSet
 from isvqa_hf.utils.checksums import save_weights
 from isvqa_hf.utils.fingerprints import weights_fingerprint
+from isvqa_hf.utils.kernels import fast_kernels
 from isvqa_hf.utils.model_folder import WEIGHTS_FILE
 from isvqa_hf.utils.pretrained import hub_name, loading
 from isvqa_hf.vision.extractors.base import RegionExtractor
@@ -116,10 +117,9 @@ class NetworkExtractor(RegionExtractor):
         most = _CPU_BATCH_PIXELS if device.type == "cpu" else _GPU_BATCH_PIXELS
         found = {}
         for batch in _same_sized(pixels, most):
-            # Always fp32, so that a stored photo's features do not depend on who extracted them.
-            with torch.autocast(device.type, enabled=False):
+            with fast_kernels([self.network], self.precision, device):
                 outputs = self.run(torch.stack([pixels[n] for n in batch]).to(device))
-            for n, *own in zip(batch, *(output.cpu() for output in outputs), strict=True):
+            for n, *own in zip(batch, *(_plain(output) for output in outputs), strict=True):
                 found[n] = self.regions(photos[n], pixels[n], own)
         return [found[n] for n in range(len(photos))]
 
@@ -139,6 +139,10 @@ class NetworkExtractor(RegionExtractor):
     def identity(self) -> dict[str, Any]:
         weights = weights_fingerprint(self.network.state_dict().values())
         return super().identity | {"weights": weights}
+
+
+def _plain(output: Tensor) -> Tensor:
+    return (output.float() if output.is_floating_point() else output).cpu()
 
 
 def _same_sized(pixels: Sequence[Tensor], most_pixels: int) -> Iterator[list[int]]:

@@ -166,8 +166,7 @@ class BlipBackbone(Backbone):
 
     def frozen_reader(self, part: str = MAIN) -> FrozenReader | None:
         readers = (self.embeddings, self.layers, self.decoder)
-        weights: list[Tensor] = [own for reader in readers for own in reader.parameters()]
-        if not self.is_frozen or any(own.requires_grad for own in weights):
+        if not self.is_frozen or any(w.requires_grad for own in readers for w in own.parameters()):
             return None
 
         def read(visuals: Visuals, set_index: Tensor, questions: Questions) -> list[Tensor]:
@@ -178,7 +177,7 @@ class BlipBackbone(Backbone):
                 rows = self._read(encoded, photos, pairs, asked).as_readings(asked.mask)
             return [rows[place] for place in pairs.questions.argsort().tolist()]
 
-        return FrozenReader(part, weights, read)
+        return FrozenReader(part, readers, read)
 
     def encode_sets(self, visuals: Visuals) -> EncodedSets:
         """One set's keys and values are kept. A batch's are made layer by layer, to save memory."""

@@ -62,7 +62,7 @@ class BlipPatchExtractor(NetworkExtractor):
 
     def run(self, pixels: Tensor) -> tuple[Tensor, ...]:
         tower: Any = self.network
-        states = tower.embeddings(pixels, interpolate_pos_encoding=True)
+        states = tower.embeddings(pixels, interpolate_pos_encoding=True).float()
         for layer in tower.encoder.layers:
             states = run_layer(layer, states)
         return (tower.post_layernorm(states),)
@@ -72,9 +72,12 @@ class BlipPatchExtractor(NetworkExtractor):
 
 
 def run_layer(layer: Any, states: Tensor) -> Tensor:
-    """As transformers computes it, but with fused attention, which its BLIP lacks."""
+    """As transformers computes it, but with fused attention, which its BLIP lacks.
+
+    The updates are added in place, so that `states` stays in fp32 whatever they were computed in.
+    """
     attention = layer.self_attn
     heads = attention.qkv(layer.layer_norm1(states)).unflatten(-1, (3, attention.num_heads, -1))
     read = functional.scaled_dot_product_attention(*heads.permute(2, 0, 3, 1, 4))
-    states = attention.projection(read.transpose(1, 2).flatten(2)).add_(states)
-    return layer.mlp(layer.layer_norm2(states)).add_(states)
+    states.add_(attention.projection(read.transpose(1, 2).flatten(2)))
+    return states.add_(layer.mlp(layer.layer_norm2(states)))
