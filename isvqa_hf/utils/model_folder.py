@@ -66,6 +66,7 @@ WRITTEN_BY_TRAINING = (
 # Patterns for all that is ever uploaded or downloaded.
 # The photos' hashes stay out: they would show who was trained on.
 PUBLISHED = (
+    CHECKLIST_FILE,
     *NEEDED_TO_ANSWER,
     *_ADAPTER_FILES,
     *SHARDED_WEIGHTS,
