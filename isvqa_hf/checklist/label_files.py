@@ -17,12 +17,12 @@ from typing import Any, Literal
 
 from filelock import FileLock
 
-from isvqa_hf.checklist.journal import Journal
 from isvqa_hf.checklist.questions import Checklist
 from isvqa_hf.data.photo_paths import PhotoFinder
 from isvqa_hf.data.reading import ReadOptions
 from isvqa_hf.data.tables.base import column_name, is_question, items_of
 from isvqa_hf.data.tables.delimited import read_delimited, unshield
+from isvqa_hf.data.tables.journal import SUFFIX, TEST_ENDING, Journal
 from isvqa_hf.data.tables.writer import write_sheet
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.kinds import split_kind
@@ -107,7 +107,7 @@ class LabelFiles:
             raise IsvqaError(f"{path}: the labels are written as .csv. End its name so.")
         path = path.expanduser().absolute()
         require_writable(path.parent)
-        self.paths = path, path.with_stem(f"{path.stem}_test")
+        self.paths = path, path.with_stem(path.stem + TEST_ENDING)
         self.checklist, self.encoding = checklist, encoding
         self.lock = FileLock(path.with_name(f".{path.name}.lock"))
         self.notices: list[str] = []
@@ -169,7 +169,7 @@ class LabelFiles:
         self._versions: dict[str, Row] = {}  # By revision.
         # What a table last had for a row under a revision, if a person had edited it there.
         self._last_read: dict[tuple[int, str], Row] = {}
-        self._journal = Journal(self.paths[0].with_suffix(".journal"))
+        self._journal = Journal(self.paths[0].with_suffix(SUFFIX))
         self._tables = [_Table(path, bool(side)) for side, path in enumerate(self.paths)]
         questions = self.checklist.questions
         own = [PHOTOS, *map(self.checklist.with_kind, questions), *map(_status_of, questions)]
@@ -207,9 +207,8 @@ class LabelFiles:
         rows = []
         for entry in self._journal.unread():
             read = entry.pop("read", None)
-            row = Row(
-                **entry | {key: self._by_column(entry[key]) for key in ("cells", "suggested")}
-            )
+            entry.update((key, self._by_column(entry[key])) for key in ("cells", "suggested"))
+            row = Row(**entry)
             if read:
                 self._last_read[row.number, read[0]] = Row(self._by_column(read[2]), read[1])
             for own in (row, self.rows.get(row.number, row)):

@@ -1,6 +1,5 @@
 """Which row of the label files is about which set. Answers follow the photos, not their names."""
 
-import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from isvqa_hf.data.groups import groups_of
 from isvqa_hf.data.photo_paths import file_and_page
 from isvqa_hf.data.photos import keys_by_content
 from isvqa_hf.data.reading import Problems
+from isvqa_hf.data.tables.journal import content_of
 from isvqa_hf.data.tables.writer import images_cell
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.records import Example
@@ -42,7 +42,7 @@ class LabelledFolder:
             self.files.notify(f"Sets that are left out: {len(left_out):,}. {new[0]}")
         self.folder, self.problems = folder, left_out
         self.contents = {  # The fingerprint of each set's photos.
-            own.name: _fingerprint(keys[p] for p in own.photos if p)
+            own.name: content_of([keys[p] for p in own.photos if p])
             for own in sets
             if own.name not in left_out
         }
@@ -148,10 +148,6 @@ class LabelledFolder:
                 "bring the photos back or empty those answers."
             )
         self._gone = len(gone)
-
-
-def _fingerprint(keys: Iterator[str]) -> str:
-    return hashlib.sha256(" ".join(keys).encode()).hexdigest()[:32]
 
 
 def _stamp(found: PhotoSet) -> list[object]:

@@ -108,7 +108,7 @@ def validated(shape: type[Shape], content: Any) -> Shape:
 _adapter: Callable[[Any], Any] = cache(TypeAdapter)
 
 
-def _refusal(request: Request, error: Exception) -> Response:
+async def _refusal(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return json_reply({"error": error.detail}, error.status_code)
     if isinstance(error, RequestValidationError | ValidationError):

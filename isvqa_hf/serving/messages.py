@@ -127,10 +127,10 @@ def described(shape: type[BaseModel]) -> dict[str, Any]:
 
 async def read_request(request: Request, shape: type[Shape]) -> tuple[Shape, list[Upload]]:
     """From a form with files, or from JSON with base64. Closing the request deletes its files."""
-    photos: list[Any]
+    photos: list[Upload]
     if request.headers.get("content-type", "").startswith("multipart/form-data"):
         form = await _read_form(request)
-        fields, photos = _fields_in(form, shape), _uploads(form)
+        fields, photos = _fields_in(form, shape), [*_uploads(form)]
         check_image_set(photos, "The request")
     else:
         fields = await read_json(request, MAX_JSON_REQUEST_BYTES)

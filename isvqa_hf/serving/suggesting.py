@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cachetools import LRUCache
@@ -42,7 +43,6 @@ class Curve(NamedTuple):
 
     with_half: float
     with_all: float
-    count: int
 
 
 def error_of(suggestion: str, answer: str, question: str, kind: Kind) -> float:
@@ -246,12 +246,7 @@ class Suggester:
                     errors[question].append(
                         [error_of(one["answer"], *truth) for one in pair if one]
                     )
-        self.curves = {
-            question: Curve(
-                *(sum(side) / len(own) for side in zip(*own, strict=True)), count=len(own)
-            )
-            for question, own in errors.items()
-        }
+        self.curves = {q: Curve(*map(fmean, zip(*own, strict=True))) for q, own in errors.items()}
 
     def _tried(self, failure: str, work: Callable[[], Any]) -> Any:
         try:

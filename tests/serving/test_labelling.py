@@ -31,9 +31,9 @@ from hypothesis import strategies as st
 
 from isvqa_hf import FunctionPredictor, IsvqaError
 from isvqa_hf.checklist import label_files
-from isvqa_hf.checklist.journal import Journal
 from isvqa_hf.checklist.typed_answers import AnswerField, DoubtfulAnswer
 from isvqa_hf.data.sources import read_examples
+from isvqa_hf.data.tables.journal import Journal
 from isvqa_hf.kinds import YES_NO, Kind
 from isvqa_hf.serving.labelling import ChangedMeanwhile
 from isvqa_hf.serving.progress import progress_of
