@@ -66,15 +66,15 @@ def train(store_folder: Path, photos: int, views: int, workers: int) -> tuple[fl
         )
         for n in range(QUESTIONS)
     ]
-    model, processor = Assembly(model_args, data).build(examples)
-    store, watch = RegionStore.for_extractor(processor.extractor, store_folder), Watch()
+    model, processor = Assembly(model_args, data).build(examples, args)
+    watch = Watch()
     with redirect_stdout(sys.stderr):
         IsvqaTrainer(
             model,
             args,
             processing_class=processor,
-            data_collator=processor.collator(store),
-            train_dataset=processor.prepare(to_dataset(examples), store),
+            train_dataset=to_dataset(examples),
+            region_store=str(store_folder),
             callbacks=[watch],
         ).train()
     return watch.waiting / (watch.waiting + watch.working), watch.peak

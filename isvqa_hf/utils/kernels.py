@@ -29,7 +29,7 @@ _USUAL_ROWS, _USUAL_WIDTH, _HEAD_WIDTH = 576, 768, 64
 _WEIGHT_STEPS = 63  # Without VNNI, two products of full-range numbers overflow their sum.
 _INPUT_STEPS, _INPUT_ZERO = 127, 128
 
-_packed = WeakIdKeyDictionary()  # From a weight to its state, its precision and its kernel.
+_packed = WeakIdKeyDictionary()  # From a weight to its state, and its kernel for each precision.
 
 
 @contextmanager
@@ -66,12 +66,13 @@ class _Kernels(TorchFunctionMode):
         precision = "int8" if self.precision == "int8" else "bf16" if is_bf16 else "fp32"
         if not (input.numel() and (precision == "int8" or _packing_is_faster(precision))):
             return functional.linear(input, weight, bias)
-        if self.kernels[id(weight)] != precision:  # Looked at once in each context.
-            state = weights_state([weight]), precision
-            if _packed.get(weight, [None])[0] != state:
-                _packed[weight] = state, linear_kernel(weight, precision)
-            self.kernels[id(weight)] = precision
-        return _packed[weight][1](input, bias)
+        if (kernels := self.kernels[id(weight)]) is None:  # Looked at once in each context.
+            if _packed.get(weight, [None])[0] != (state := weights_state([weight])):
+                _packed[weight] = state, {}
+            kernels = self.kernels[id(weight)] = _packed[weight][1]
+        if precision not in kernels:
+            kernels[precision] = linear_kernel(weight, precision)
+        return kernels[precision](input, bias)
 
     def _attention(self, query: Tensor, key: Tensor, value: Tensor, *more: Any, **how: Any) -> Any:
         is_plain = not more and all(
