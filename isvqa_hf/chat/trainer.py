@@ -122,7 +122,7 @@ class ChatTrainer(BaseTrainer):
     default_args = FREE_TEXT_DEFAULTS
 
     model: ChatModel
-    processing_class: ChatProcessor
+    processing_class: ChatProcessor  # type: ignore[assignment]
 
     def processor_for(self, model: Any, given: Any) -> ChatProcessor:
         if not (isinstance(model, ChatModel) and isinstance(given, ChatProcessor)):
@@ -178,7 +178,7 @@ class ChatTrainer(BaseTrainer):
     def forward_pass(
         self, dataloader: DataLoader[Any], answers: list[str], wanted: bool, prefix: str
     ) -> EvalLoopOutput:
-        metrics = {}
+        metrics: Any = {}
         if self.args.metric_for_best_model.endswith("loss"):  # Else it is not worth a second pass.
             stock = Trainer.evaluation_loop(self, dataloader, "Evaluation", True, None, prefix)
             metrics = stock.metrics

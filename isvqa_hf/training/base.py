@@ -22,7 +22,7 @@ from transformers.trainer_utils import EvalLoopOutput, TrainOutput, denumpify_de
 
 from isvqa_hf.checklist.questions import Checklist
 from isvqa_hf.data.dataset import Data, examples_of
-from isvqa_hf.data.image_sets import SeenPhotos, is_coco, photo_marks
+from isvqa_hf.data.image_sets import SeenPhotos, is_coco, keys_at_hand, photo_marks
 from isvqa_hf.data.reading import ReadOptions
 from isvqa_hf.data.validation import check_data
 from isvqa_hf.errors import IsvqaError
@@ -86,11 +86,15 @@ class BaseTrainer(TrainingLoop):
         self._given_args = copy.copy(args)  # A fold fills in its own defaults.
         self.folds: list[splitting.Fold] = []
 
-        if isinstance(eval_dataset, dict) or any(map(is_prepared, (train_dataset, eval_dataset))):
-            training, validation = self._take_as_given(train_dataset, eval_dataset)
+        several = eval_dataset if isinstance(eval_dataset, dict) else None
+        parts = train_dataset, None if several else eval_dataset
+        if several:
+            source.data.validation_fraction = 0.0
+        if isinstance(source, GivenModel) and any(map(is_prepared, parts)):
+            training, validation = self._take_as_given(*parts)
         else:
-            training, validation = self._read_and_split(train_dataset, eval_dataset, args)
-            train_dataset = eval_dataset = None
+            training, validation = self._read_and_split(*parts, args)
+            train_dataset, eval_dataset = None, several
         splits = training, validation
         self.run = describe_run(source.data, source.args, args, splits, self.photo_keys)
         if source.checkpoint:
@@ -164,20 +168,19 @@ class BaseTrainer(TrainingLoop):
         training, held, self.folds = splitting.choose_validation(examples, held, keys, source, args)
         return training, held
 
-    def _take_as_given(
-        self, train_data: Any, eval_data: Any
-    ) -> tuple[list[Example], list[Example]]:
-        """Datasets that the caller prepared, or several to evaluate on. Nothing is held out."""
-        parts = [None if isinstance(part, dict) else part for part in (train_data, eval_data)]
-        training, validation = ([] if part is None else [*self._examples(part)] for part in parts)
-        self.photo_keys = {
-            path: key
-            for part in filter(is_prepared, parts)
-            for paths, keys in zip(part["images"][:], part["photo_keys"][:], strict=True)
-            for path, key in zip(paths, keys, strict=True)
-            if path
-        }
-        return training, validation
+    def _take_as_given(self, *parts: Any) -> list[list[Example]]:
+        """Datasets of which the caller prepared at least one. Nothing is held out."""
+        splits = [[] if part is None else [*self._examples(part)] for part in parts]
+        self.photo_keys = {}
+        for part, examples in zip(parts, splits, strict=True):
+            if is_prepared(part):
+                for example, keys in zip(examples, part["photo_keys"][:], strict=True):
+                    self.photo_keys |= {
+                        p: k for p, k in zip(example.images, keys, strict=True) if p
+                    }
+            else:
+                self.photo_keys |= keys_at_hand(examples)
+        return splits
 
     def _set_up(
         self,
@@ -217,7 +220,7 @@ class BaseTrainer(TrainingLoop):
     def validator(self) -> Validator:
         return Validator(self.photo_keys, self.source.data.region_store, self.args)
 
-    def train(self, resume_from_checkpoint: Any = None, **options: Any) -> TrainOutput:
+    def train(self, resume_from_checkpoint: Any = None, **options: Any) -> TrainOutput:  # type: ignore[override]
         """Train, validate and calibrate. `True` resumes from the newest whole checkpoint."""
         if not self.training:
             raise IsvqaError("There is nothing to train on. Give the trainer a train_dataset.")
@@ -327,7 +330,7 @@ class BaseTrainer(TrainingLoop):
         # The stock loop would call it with the rows in the order of their sets.
         compute_metrics, self.compute_metrics = self.compute_metrics, None
         try:
-            output = self.forward_pass(dataloader, answers, not prediction_loss_only, prefix)
+            output: Any = self.forward_pass(dataloader, answers, not prediction_loss_only, prefix)
         finally:
             self.compute_metrics = compute_metrics
         metrics: dict[str, Any] = {}

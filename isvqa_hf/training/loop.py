@@ -41,6 +41,7 @@ class TrainingLoop(Trainer):
     args: IsvqaTrainingArguments
     model: Any
     processing_class: Any
+    eval_dataset: Any
 
     run: dict[str, Any] | None = None
     """What decides the weights. It goes into each checkpoint, for `require_same_run`."""
@@ -70,7 +71,7 @@ class TrainingLoop(Trainer):
             callbacks.ProgressTable,
             self._loss_terms,  # Last, since it looks at what the others have asked for.
         ):
-            self.add_callback(callback)
+            self.add_callback(callback)  # type: ignore[arg-type]
 
     def require_same_model(self, checkpoint: Path) -> None:
         """Refuse the checkpoint of a model with other settings."""

@@ -57,7 +57,7 @@ class IsvqaTrainer(BaseTrainer):
     source_class = Assembly
 
     model: IsvqaForQuestionAnswering
-    processing_class: IsvqaProcessor
+    processing_class: IsvqaProcessor  # type: ignore[assignment]
 
     def processor_for(self, model: Any, given: Any) -> IsvqaProcessor:
         if not isinstance(model, IsvqaForQuestionAnswering):
@@ -65,9 +65,11 @@ class IsvqaTrainer(BaseTrainer):
                 f"IsvqaTrainer cannot train a {type(model).__name__}. Give the name or folder of "
                 "its weights, or a model from create_model. For a chat model, use ChatTrainer."
             )
-        if given is None and model.own_folder() is None:
+        if given is not None:
+            return given
+        if (folder := model.own_folder()) is None:
             raise IsvqaError("This model needs its processor. Pass it as processing_class.")
-        return given or IsvqaProcessor.from_pretrained(model.own_folder())
+        return IsvqaProcessor.from_pretrained(folder)
 
     def prepare_run(self, args: IsvqaTrainingArguments) -> None:
         model, processor, source = self.model, self.processing_class, self.source
@@ -80,7 +82,7 @@ class IsvqaTrainer(BaseTrainer):
         model.config.label_smoothing = args.label_smoothing_factor
 
         if isinstance(given := self.data_collator, SetCollator):
-            source.data.region_store = given.stores.folder and str(given.stores.folder)
+            source.data.region_store = str(given.stores.folder) if given.stores.folder else None
         self.stores = processor.stores(source.data.region_store)
         if given is None or type(given) is SetCollator:
             self.data_collator = processor.collator(self.stores, model, args.precision)
@@ -170,7 +172,9 @@ class IsvqaTrainer(BaseTrainer):
         if self.is_in_train:
             self.processing_class.extractors.to(torch.device("cpu"))  # The predictor moved it.
         # Logits for all of VQA's validation questions would take gigabytes.
-        output = Trainer.evaluation_loop(self, dataloader, "Evaluation", not wanted, None, prefix)
+        output: Any = Trainer.evaluation_loop(
+            self, dataloader, "Evaluation", not wanted, None, prefix
+        )
         if not wanted:
             return output
         rows = np.argsort(set_order(dataloader.dataset))

@@ -117,6 +117,9 @@ class Validator:
             before = self.answers(untuned, examples)
             lead = asked.merits(before.plain) - asked.merits(answers.plain)
             if asked.resampler.difference(lead).sign > 0:  # A lead within chance is no reason.
+                logger.warning(
+                    "The untuned model is clearly better, so it is the one that is kept."
+                )
                 others["rejected_accuracy"] = accuracy(answers.plain)
                 kept, answers = untuned, self.with_swapped(before, untuned, examples)
             else:

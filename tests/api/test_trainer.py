@@ -14,6 +14,7 @@ from isvqa_hf import (
     IsvqaForQuestionAnswering,
     IsvqaTrainer,
     IsvqaTrainingArguments,
+    RegionStore,
     create_model,
     finetune,
     load_predictor,
@@ -137,6 +138,21 @@ def test_the_chat_trainer_is_alike(tiny_chat, train, held, tmp_path):
     assert list(truths) == list(few["answer"])
     saved = trainer.validator.answers(load_predictor(tmp_path), trainer.validation)
     assert saved.plain == list(answers)
+
+
+def test_a_dataset_that_the_caller_prepared_is_used_as_it_is(train, held, tmp_path):
+    model, processor = create_model(train, **SMALL)
+    store = RegionStore.for_extractor(processor.extractor)
+    prepared, args = processor.prepare(train, store), TrainingArguments(tmp_path, max_steps=1)
+    trainer = IsvqaTrainer(model, args, processor.collator(store), prepared, held, processor)
+    trainer.train()
+    assert (trainer.train_dataset is prepared, trainer.summary.scores.count) == (True, 36)
+
+
+def test_several_datasets_are_evaluated_by_name(train, held, tmp_path):
+    args, several = TrainingArguments(tmp_path), {"held": held, "few": held.select(range(4))}
+    trainer = IsvqaTrainer(args=args, train_dataset=train, eval_dataset=several, **SMALL)
+    assert {"eval_held_accuracy", "eval_few_loss"} < trainer.evaluate().keys()
 
 
 def test_finetune_takes_datasets(train, held, tmp_path):
