@@ -85,7 +85,7 @@ def test_objectives_reach_every_parameter_and_change_no_prediction(backbone, obj
 def test_words_are_masked_as_bert_does_and_never_the_ends():
     model = tiny_model("lxmert", IsvqaForPreTraining, objectives=["masked_words"], **CLASSES)
     ids, mask = torch.full((4000, 8), 9), (torch.arange(8) < 7).expand(4000, 8)
-    (masked, _), hidden = model.objectives._mask_words(Questions(ids, mask))
+    (masked, *_), hidden = model.objectives._mask_words(Questions(ids, mask))
     assert hidden.float().mean(0).tolist() == pytest.approx([0, *[0.15] * 5, 0, 0], abs=0.02)
     assert (masked[hidden] == 4).float().mean().item() == pytest.approx(0.805, abs=0.03)
     assert (masked[~hidden] == 9).all()
