@@ -18,6 +18,7 @@ from isvqa_hf.chat.model import UNSCORED
 from isvqa_hf.chat.processor import ChatProcessor, Reply
 from isvqa_hf.data.photos import Photo
 from isvqa_hf.records import RegionSet
+from isvqa_hf.utils.kernels import fast_kernels
 from isvqa_hf.vision.extractors import RegionExtractor
 
 GRID = "image_grid_thw"  # Qwen's rows and columns of a photo, from which positions follow.
@@ -45,9 +46,10 @@ class TowerExtractor(RegionExtractor):
         [[mark]] = inputs.pop("text_replacement_offsets")
         taken = inspect.signature(base.get_image_features).parameters
         inputs = inputs.to(self.stock.device, self.stock.dtype)
-        with torch.no_grad(), torch.autocast(self.stock.device.type, enabled=False):
+        with fast_kernels([base], self.precision, self.stock.device):
             output = base.get_image_features(**{k: v for k, v in inputs.items() if k in taken})
-        tokens = torch.cat([part.flatten(0, -2) for part in output.pooler_output]).cpu()
+        tokens = torch.cat([part.flatten(0, -2) for part in output.pooler_output])
+        tokens = tokens.to("cpu", self.stock.dtype)
         notes = {"text": mark["replacement"]} | (
             {GRID: inputs[GRID].tolist()} if GRID in inputs else {}
         )

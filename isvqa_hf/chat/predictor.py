@@ -24,12 +24,12 @@ from isvqa_hf.inference.writers import Writer, read_reply
 from isvqa_hf.limits import MAX_OPTIONS
 from isvqa_hf.metrics.calibration import TEMPERATURES, Calibration
 from isvqa_hf.metrics.wording import FamiliarWording
-from isvqa_hf.modeling.loading.int8 import quantize
 from isvqa_hf.processing.batching import batches_in_set_order
 from isvqa_hf.records import Example, RegionSet
 from isvqa_hf.replies import final_answer
 from isvqa_hf.utils import hardware
 from isvqa_hf.utils.files import PathLike
+from isvqa_hf.utils.kernels import fast_kernels
 from isvqa_hf.vision.store import RegionStore
 
 BATCH_SIZE = 16
@@ -56,6 +56,7 @@ class ChatPredictor(Writer):
         self.prompting, self.device = processor.prompting, model.stock.device
         super().__init__(max_error)
         self.tower = TowerExtractor(model.stock, processor)
+        self.tower.set_precision(precision)
         self._recent: Any = LRUCache(CACHE_BYTES, lambda photo: photo.features.nbytes)
 
     @classmethod
@@ -81,10 +82,7 @@ class ChatPredictor(Writer):
         # In 16 bits, merging would round most of what the adapters learnt away.
         if folder and network.dtype == torch.float32:
             network = network.merge_and_unload()
-        model = quickest_model(network, processor.end_ids)
-        if chosen == "int8":
-            quantize(model.stock.get_decoder())
-        predictor = cls(model, processor, chosen, max_error)
+        predictor = cls(quickest_model(network, processor.end_ids), processor, chosen, max_error)
         predictor.folder = folder
         return predictor
 
@@ -218,7 +216,6 @@ class ChatPredictor(Writer):
         score = math.prod(chances) ** (1 / self._temperature)
         return read_reply(text, asked, score, "cut off" if is_cut_off else None)
 
-    @torch.no_grad()
     def _run(
         self, step: Callable[..., Any], questions: Sequence[Example], batches: Batches, reply: Reply
     ) -> Any:
@@ -227,7 +224,7 @@ class ChatPredictor(Writer):
         ]
         batch = {name: value.to(self.device) for name, value in batches(turns).items()}
         self.model.eval()
-        with hardware.autocast(self.precision, self.device):
+        with fast_kernels([self.model.stock.base_model], self.precision, self.device):
             return step(**batch)
 
 

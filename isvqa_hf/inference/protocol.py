@@ -113,8 +113,6 @@ class Predictor(ABC):
     folder: Path | None = None
     """Where `from_pretrained` found what training saved."""
 
-    threshold = 0.0
-
     doubtful_below = 0.7
     """Without a `max_error`, a checklist's answer of less confidence needs a person."""
 

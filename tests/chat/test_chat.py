@@ -228,6 +228,17 @@ def test_bfloat16_tokens_come_back_from_the_store_unchanged(tiny_chat, examples,
     assert len(ours.predict(examples)) == 4
 
 
+def test_the_tower_follows_the_precision_and_stores_the_model_s_dtype(tiny_chat, examples):
+    exact, rounded = (
+        ChatPredictor.from_pretrained(tiny_chat("llava"), "cpu", precision)
+        .tower(examples[1].images[0])
+        .features
+        for precision in ("fp32", "bf16")
+    )
+    assert exact.dtype == rounded.dtype == "float32"
+    assert 0 < abs(exact - rounded).max() < 0.05 * abs(exact).max()
+
+
 def test_the_plain_path_makes_logits_only_for_the_answers(tiny_chat, examples):
     ours, sizes = load(tiny_chat("vipllava")), []
     head = ours.model.stock.get_output_embeddings()
