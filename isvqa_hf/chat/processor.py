@@ -40,10 +40,11 @@ class Reply(NamedTuple):
 class _Frame(NamedTuple):
     """What the template writes around an answer."""
 
-    prompt: str  # Of some question, with `skip` at its end.
-    skip: str  # What we add to every prompt, so that the model does not reason.
+    prompt: str  # Of some question, as `ChatProcessor.prompt` gives it.
     lead: str
     closing: str
+    skip: str  # What we add to every prompt, so that the model does not reason.
+    held_back: str  # White space that we move from every prompt's end into the lead.
 
 
 class ChatProcessor:
@@ -95,7 +96,8 @@ class ChatProcessor:
 
     def prompt(self, wording: str, photos: Sequence[object]) -> str:
         message = user_message(self._as_text(wording), photos, lambda _: {"type": "image"})
-        return self._rendered([message], add_generation_prompt=True) + self._frame.skip
+        prompt = self._rendered([message], add_generation_prompt=True) + self._frame.skip
+        return prompt.removesuffix(self._frame.held_back)
 
     @cached_property
     def opens_reasoning(self) -> bool:
@@ -136,7 +138,7 @@ class ChatProcessor:
 
     def _reply(self, answer: str) -> Reply:
         """An answer as the template writes it, up to the end of the turn."""
-        prompt, _, lead, closing = self._frame
+        prompt, lead, closing, *_ = self._frame
         text = lead + self._as_text(answer) + closing
         before, whole = self.token_ids(prompt), self.token_ids(prompt + text)
         return Reply(text, len(whole) - len(commonprefix([before, whole])))  # noqa: RUF071
@@ -148,7 +150,7 @@ class ChatProcessor:
 
     @cached_property
     def letter_ids(self) -> list[int]:
-        prompt, _, lead, _ = self._frame
+        prompt, lead, *_ = self._frame
         return [self.token_ids(prompt + lead + letter)[-1] for letter in LETTERS]
 
     @cached_property
@@ -174,7 +176,12 @@ class ChatProcessor:
         elif closer := _closer_of(prompt):
             lead, skip = "", f"\n{closer}\n\n"
         skip = skip if self.is_taught else ""
-        return _Frame(prompt + skip, skip, lead, closing)
+        prompt, held_back = prompt + skip, ""
+        # Two line breaks can be one token at a prompt's end, and two before a word.
+        alone = self.token_ids(prompt)
+        if self.is_taught and self.token_ids(prompt + lead + LETTERS[0])[: len(alone)] != alone:
+            held_back = prompt[len(prompt.rstrip()) :]
+        return _Frame(prompt.removesuffix(held_back), held_back + lead, closing, skip, held_back)
 
     def _rendered(self, messages: list[Any], add_generation_prompt: bool = False) -> str:
         switch = (

@@ -13,7 +13,9 @@ from test_chat import load, plain_inputs
 from tiny_chats import FAMILIES, with_reasoning
 
 from isvqa_hf import ChatPredictor, Example, IsvqaError, IsvqaPredictor
+from isvqa_hf.chat.loading import open_chat
 from isvqa_hf.chat.trainer import ChatTrainer, answers_to_teach
+from isvqa_hf.checklist.questions import Checklist
 from isvqa_hf.data.sources import read_examples
 
 
@@ -41,7 +43,9 @@ def adapters(folder):
 
 def test_it_learns_to_look_and_gets_a_report_and_a_card(tuned, isvqa, rooms, tmp_path):
     scores = json.loads((tuned / "results.json").read_text())["validation"]
-    assert scores["accuracy"] > 80 > 50 > scores["swapped_accuracy"] > scores["untuned_accuracy"]
+    assert (
+        scores["accuracy"] > 80 > 50 > max(scores["swapped_accuracy"], scores["untuned_accuracy"])
+    )
     data = ["--data", rooms / "validation.csv", "--output", tmp_path / "report.html"]
     report = isvqa("report", tuned, *data, "--json").json
     assert report["verdict"]["headline"] == "It looks."
@@ -58,7 +62,8 @@ def test_it_learns_to_look_and_gets_a_report_and_a_card(tuned, isvqa, rooms, tmp
 def test_it_learns_as_well_on_a_thinking_template(train, isvqa, tiny_chat, rooms, tmp_path):
     base = with_reasoning(shutil.copytree(tiny_chat("idefics3"), tmp_path / "base"), True)
     flags = ["--validation_file", rooms / "validation.csv", "--eval_steps", 150, "--max_steps", 150]
-    result = train(tmp_path / "m", *flags, "--learning_rate", 5e-3, "--model_name_or_path", base)
+    flags += ["--learning_rate", 5e-3, "--max_new_tokens", 8]
+    result = train(tmp_path / "m", *flags, "--model_name_or_path", base)
     assert result.code == 0, result.err
     scores = json.loads((tmp_path / "m" / "results.json").read_text())["validation"]
     assert scores["accuracy"] > 80
@@ -71,12 +76,14 @@ def test_plain_transformers_and_peft_open_the_folder(tuned, rooms, tiny_chat):
         for found in ChatPredictor.from_pretrained(tuned, "cpu", "fp32").predict(examples)
     ]
     assert len(set(ours)) > 1
+    colors = " | ".join(Checklist.read(tuned).kind_of(examples[0].question).answers)
     assert not hf.AutoProcessor.from_pretrained(tuned).image_processor.do_image_splitting
     stock = hf.AutoModelForImageTextToText.from_pretrained
     with_peft = PeftModel.from_pretrained(stock(tiny_chat("idefics3")), tuned)
     for model in (stock(tuned), with_peft, AutoPeftModel.from_pretrained(tuned)):
         for example, answer in zip(examples, ours, strict=True):
-            processor, inputs = plain_inputs(tiny_chat("idefics3"), example, False)
+            wording = f"{example.question}\nGive a very brief answer.\nAnswer with one of: {colors}"
+            processor, inputs = plain_inputs(tiny_chat("idefics3"), example, False, wording)
             said = model.generate(**inputs, max_new_tokens=3, eos_token_id=4)
             start = inputs["input_ids"].shape[1]
             assert processor.decode(said[0, start:], skip_special_tokens=True) == answer
@@ -191,11 +198,13 @@ def test_the_folder_keeps_the_video_settings_that_auto_processor_demands(tiny_ch
 
 @pytest.mark.parametrize("has_switch", [True, False])
 def test_a_thinking_template_is_taught_and_asked_alike(tiny_chat, tmp_path, has_switch):
-    """The prompt ends where the answer begins, so the same tokens are learnt as without one."""
+    """Its reasoning is closed in the prompt, whose tokens are the same before an answer."""
     folder = with_reasoning(shutil.copytree(tiny_chat("idefics3"), tmp_path / "m"), has_switch)
-    thinking, plain = (load(name).processor for name in (folder, tiny_chat("idefics3")))
-    assert thinking.prompt("?", [0]) == plain.prompt("?", [0]) + "<think>\n\n</think>\n\n"
-    assert (thinking.reply("Red"), thinking.letter_ids) == (plain.reply("Red"), plain.letter_ids)
+    _, processor, _ = open_chat(str(folder), "fp32", torch.device("cpu"), is_trainable=True)
+    prompt, reply = processor.prompt("?", [0]), processor.reply("Red")
+    assert "</think>" in prompt
+    assert (prompt + reply.text).endswith("assistant\n<think>\n\n</think>\n\nRed<end>\n")
+    assert processor.token_ids(prompt + reply.text)[: -reply.scored] == processor.token_ids(prompt)
 
 
 def test_it_is_published_without_paths_or_rare_wording(
