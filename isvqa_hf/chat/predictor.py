@@ -195,7 +195,7 @@ class ChatPredictor(Writer):
         self, questions: Sequence[Example], batches: Batches, reasons: bool = False
     ) -> list[Explanation]:
         """A model gets the room to reason only once it shows that it does."""
-        processor, most = self.processor, self.prompting.max_new_tokens
+        processor, most = self.processor, self.processor.most_tokens
         room = max(most, processor.reasoning_tokens)
         most = room if reasons or processor.opens_reasoning else most
         written = self._run(partial(self.model.write, most), questions, batches, Reply())

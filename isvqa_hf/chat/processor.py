@@ -99,6 +99,11 @@ class ChatProcessor:
         prompt = self._rendered([message], add_generation_prompt=True) + self._frame.skip
         return prompt.removesuffix(self._frame.held_back)
 
+    @property
+    def most_tokens(self) -> int:
+        """The length at which a reply is cut off, unless it reasons."""
+        return self.prompting.max_new_tokens + len(self._frame.held_back)
+
     @cached_property
     def opens_reasoning(self) -> bool:
         """Whether every reply begins inside reasoning, which the prompt has opened."""

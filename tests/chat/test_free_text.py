@@ -62,7 +62,7 @@ def test_it_learns_to_look_and_gets_a_report_and_a_card(tuned, isvqa, rooms, tmp
 def test_it_learns_as_well_on_a_thinking_template(train, isvqa, tiny_chat, rooms, tmp_path):
     base = with_reasoning(shutil.copytree(tiny_chat("idefics3"), tmp_path / "base"), True)
     flags = ["--validation_file", rooms / "validation.csv", "--eval_steps", 150, "--max_steps", 150]
-    flags += ["--learning_rate", 5e-3, "--max_new_tokens", 8]
+    flags += ["--learning_rate", 5e-3]
     result = train(tmp_path / "m", *flags, "--model_name_or_path", base)
     assert result.code == 0, result.err
     scores = json.loads((tmp_path / "m" / "results.json").read_text())["validation"]
