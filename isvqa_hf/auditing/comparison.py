@@ -121,7 +121,7 @@ def compare(
     measures = {"accuracy": accuracy}
     if asked.breakdown.is_measured.any():
         overall = _paired(asked, asked.merits(first.answers), asked.merits(second.answers))
-        measures = {"score, in which an amount earns by how close it is,": overall}
+        measures = {"score (with credit for close amounts)": overall}
     if (is_free or lp) and None in priors:
         measures["LP score (lower is better)"] = priors[None]
     summary = [_sentence(name, paired) for name, paired in measures.items()]

@@ -126,7 +126,7 @@ def _handover(findings: Findings) -> str | None:
     )
     if row.confidence and not row.per_question:
         least = thresholds_shown(row.confidence for row in findings.handover)[row.confidence]
-        said += f" It hands over below {least} confidence."
+        said += f" It hands over {least} confidence."
     kept = row.per_question
     if handed := [quoted(name) for name in kept if kept[name].confidence is None]:
         said += f" A person answers all of {listed(handed)}."
@@ -137,10 +137,10 @@ def _handover(findings: Findings) -> str | None:
 
 
 def thresholds_shown(thresholds: Iterable[float | None]) -> dict[float | None, str]:
-    """As percentages, with the digits that tell them from each other and from certainty."""
+    """When to hand over, with the digits that tell thresholds from each other and from 100%."""
     values = {value for value in thresholds if value}
     for digits in range(16):
-        shown = {value: f"{value:.{digits}%}" for value in values}
+        shown = {value: f"below {value:.{digits}%}" for value in values}
         is_exact = all(abs(round(v, digits + 2) - v) <= (1 - v) / 20 for v in values)
         if is_exact and len(set(shown.values())) == len(values):
             break

@@ -118,9 +118,7 @@ def run(args: argparse.Namespace) -> None:
         return
     verdict = f"{findings.verdict.headline} {findings.verdict.reason}"
     print(verdict, *findings.alerts, *findings.warnings, sep="\n")
-    title = (
-        "score, in which an amount earns by how close it is" if findings.closeness else "accuracy"
-    )
+    title = "score (with credit for close amounts)" if findings.closeness else "accuracy"
     for name, own in (
         findings.closeness or {"model": findings.accuracy} | findings.baselines
     ).items():

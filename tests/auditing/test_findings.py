@@ -127,12 +127,12 @@ def test_sets_from_one_pool_of_photos_still_get_an_interval():
 def test_thresholds_near_certainty_are_told_apart():
     shown = thresholds_shown([0.99991, 0.99997, 0.9, 0.0, None])
     assert [shown[n] for n in (0.99991, 0.99997, 0.0, None)] == [
-        "99.991%",
-        "99.997%",
+        "below 99.991%",
+        "below 99.997%",
         "never",
         "always",
     ]
-    assert thresholds_shown([0.9, 0.5])[0.9] == "90%"
+    assert thresholds_shown([0.9, 0.5])[0.9] == "below 90%"
 
 
 @pytest.mark.parametrize(
