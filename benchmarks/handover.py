@@ -108,7 +108,7 @@ def simulate(world: World, runs: int, seed: int = 0) -> tuple[float, Any]:
 
 
 if __name__ == "__main__":
-    runs = int(sys.argv[1]) if len(sys.argv) > 1 else 400
+    runs = int(sys.argv[1]) if len(sys.argv) > 1 else 200
     print(f"| --max_error {MAX_ERROR}, {runs} runs | Promise broken | Questions answered |")
     print("|---|---:|---:|")
     for name, world in WORLDS.items():

@@ -131,9 +131,10 @@ def stacked_shares(blocks: Mapping[str, Mapping[str, Mapping[str, float]]]) -> F
         answers = [*next(iter(bars.values()))]
         is_whole = all(sum(shares.values()) > 99.9 for shares in bars.values())
         colors = [*_PALE[: len(answers)], *[_REST] * (not is_whole)]
+        longest = 14 if is_narrow() or sum(map(len, answers)) > 70 else 40
         legend = axes.legend(
             [Patch(color=color) for color in colors],
-            [label(answer, 14) for answer in [*answers, "others"][: len(colors)]],
+            [label(answer, longest) for answer in [*answers, "others"][: len(colors)]],
             bbox_to_anchor=(0, place - 0.4),
             bbox_transform=axes.transData,
             ncols=columns,

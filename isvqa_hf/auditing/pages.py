@@ -134,4 +134,5 @@ def _write(
 def _data_url(figure: Figure) -> str:
     """As an image, in which a browser runs nothing."""
     figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
+    figure.set_layout_engine(None)  # The layout is found, and the other formats keep it.
     return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"

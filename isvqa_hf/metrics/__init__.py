@@ -4,7 +4,7 @@ from pathlib import Path
 
 from isvqa_hf.metrics.accuracy import ACCURACY_RULES, answer_credit, credits, rule_for, vqa_accuracy
 from isvqa_hf.metrics.language_prior import LanguagePriorScore, lp_score
-from isvqa_hf.metrics.priors import AnswerPriors, publishable
+from isvqa_hf.metrics.priors import AnswerPriors
 from isvqa_hf.metrics.questions import QuestionFigures, question_figures
 from isvqa_hf.metrics.scoring import Scores, score
 
@@ -18,7 +18,6 @@ __all__ = [
     "credits",
     "evaluate_module_path",
     "lp_score",
-    "publishable",
     "question_figures",
     "rule_for",
     "score",

@@ -181,19 +181,6 @@ class Calibration:
         thresholds = {question_key(q.question): _threshold(q.curve, max_error) for q in own}
         return Handover(thresholds, _threshold(self.curve, max_error), advice)
 
-    @classmethod
-    def fit(cls, confidences: NDArray[Any], earned: ArrayLike) -> Self:
-        credit = np.asarray(earned, dtype=float)
-        examples = [Example("", f"q{n}", (), ("a",)) for n in range(len(credit))]
-        return cls.of(confidences, ["a" if c >= RIGHT_FROM else "b" for c in credit], examples)
-
-    def threshold(self, max_error: float) -> float:
-        return self.handover(max_error).otherwise
-
-
-def threshold_for(calibration: Calibration | None, max_error: float | None) -> float:
-    return handover_for(calibration, max_error).otherwise
-
 
 def handover_for(calibration: Calibration | None, max_error: float | None) -> Handover:
     """What `--max_error` does to a model's answers."""

@@ -21,8 +21,8 @@ from isvqa_hf.metrics.wording import (
 )
 from isvqa_hf.records import Example
 from isvqa_hf.text import UNKNOWN_ANSWER, answer_key, is_real_answer, trim_answer
-from isvqa_hf.utils.files import atomic_write, parse_json, read_json, write_json
-from isvqa_hf.utils.model_folder import GUESSER_FILE, PRIORS_FILE, PRIVATE_PRIORS_FILE, RESULTS_FILE
+from isvqa_hf.utils.files import atomic_write, read_json, write_json
+from isvqa_hf.utils.model_folder import GUESSER_FILE, PRIORS_FILE, PRIVATE_PRIORS_FILE
 
 # Where only counts are known, each question may have been answered by ten people.
 _FEWEST_ANSWERS = 10 * FEWEST_SETS
@@ -262,22 +262,6 @@ def _added(first: Counts, second: Counts) -> Counts:
 def _write_compactly(path: Path, content: Any) -> None:
     with atomic_write(path) as draft:
         draft.write_text(json.dumps(content, separators=(",", ":")), encoding="utf-8")
-
-
-def publishable(name: str, content: bytes, vocabulary: Iterable[str] | None = None) -> bytes:
-    """What to upload for a model folder's file. Folders before format 3 hold rare wording.
-
-    Args:
-        vocabulary: The model's answers. If they are given, priors.json names no others.
-    """
-    if name not in (PRIORS_FILE, RESULTS_FILE):
-        return content
-    safe = found = parse_json(content.decode(errors="replace"), name)
-    if name == PRIORS_FILE:
-        safe = AnswerPriors.from_published(found).shared_counts(vocabulary)
-    elif found.get("validation"):
-        safe = found | {"validation": without_rare_types(found["validation"])}
-    return content if safe == found else json.dumps(safe, indent=1).encode()
 
 
 def without_rare_types(scores: dict[str, Any]) -> dict[str, Any]:

@@ -30,6 +30,7 @@ NO_ANSWER = "(no answer)"
 _CLEAR = 1.645  # Standard errors, for a one-sided test at 5%.
 _LEAST_GAIN = 0.1  # The share of guessing's mistakes that a model must mend to be worth a doubt.
 _MOST_BLANK = 0.1  # With more, the answers that remain say little of the model.
+_NEARLY_ALL = 0.9
 _SMALL_COUNT = 10
 _FEWEST_CASES = 5
 _ANSWERS_KEPT, _ANSWERS_SAID, _CONFUSIONS_KEPT, _ALERTS_SHOWN = 30, 6, 3, 8
@@ -216,7 +217,7 @@ def figures_for(question: str, figures: Iterable[QuestionFigures]) -> QuestionFi
 def is_checklist(figures: Collection[QuestionFigures]) -> bool:
     """Whether nearly all of the questions are a few that are asked again and again."""
     repeated = sum(own.count for own in figures if not own.is_type)
-    return repeated > 0.9 * sum(own.count for own in figures)
+    return repeated > _NEARLY_ALL * sum(own.count for own in figures)
 
 
 def guessed_titles(figures: Iterable[QuestionFigures]) -> str:
@@ -344,12 +345,11 @@ class Breakdown:
             kind, is_type = self.kinds[name], name not in self.questions
             sizes = np.bincount(class_of := self.classes[name])
             commonest = [self.truths[rows[int(sizes[class_of].argmax())]]] * len(rows)
-            if is_type and guessed is not None:
-                rival = guessed[rows]
-            else:
-                rival = np.array(credits(commonest, [self.examples[n] for n in rows], self.rule))
+            constant = np.array(credits(commonest, [self.examples[n] for n in rows], self.rule))
+            guessing = constant if guessed is None else guessed[rows]
+            rival = guessing if is_type else constant  # A type's wording may give more away.
             # Each contest sets the model's mistakes beside guessing's.
-            contests = [(1 - earned[rows], 1 - rival)]
+            contests = [(1 - earned[rows], 1 - max(rival, constant, key=np.sum))]
             parts: dict[str, Any] = {}
             if len(known := np.array(rows)[np.isfinite(self.true_amounts[rows])]):
                 parts["amount"] = amount = AmountFigures(
@@ -365,7 +365,7 @@ class Breakdown:
                 contests.append((errors[rows], constant_errors[rows]))
             else:
                 weights = 1 / sizes[class_of]
-                contests.append((weights * contests[0][0], weights * contests[0][1]))
+                contests.append((weights * (1 - earned[rows]), weights * (1 - rival)))
                 parts["balanced_accuracy"] = 100 * float(weights @ earned[rows]) / len(sizes)
                 parts["answers"] = self._caught(rows, class_of, answers, earned)
             groups, given = numbered(self.group_of[rows].tolist())[1], is_given[rows]
@@ -379,7 +379,7 @@ class Breakdown:
                 count=len(rows),
                 groups=int(groups.max()) + 1,
                 accuracy=100 * float(earned[rows].mean()),
-                guessing_accuracy=100 * float((rival if guessed is None else guessed[rows]).mean()),
+                guessing_accuracy=100 * float(guessing.mean()),
                 beats_guessing=beats,
                 only_guesses=bool(
                     is_idle and can_tell and not beats and given.mean() >= 1 - _MOST_BLANK
@@ -432,11 +432,13 @@ def question_figures(
 
 
 def _shared_kind(kinds: Mapping[str, Kind]) -> Kind:
-    """Of the questions of one type. Counts of different things can be averaged."""
+    """Counts of different things can be averaged over their type, despite a stray label."""
     if len(distinct := set(kinds.values())) == 1:
         return distinct.pop()
-    are_amounts = all(kind.name == "amount" for kind in distinct)
-    return Kind("amount") if are_amounts and all(map(asks_for_count, kinds)) else TEXT
+    counts = [
+        kind.name == "amount" and asks_for_count(question) for question, kind in kinds.items()
+    ]
+    return Kind("amount") if fmean(counts) >= _NEARLY_ALL else TEXT
 
 
 def _is_clear(gains: NDArray[Any], groups: NDArray[Any]) -> bool:

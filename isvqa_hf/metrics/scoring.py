@@ -207,9 +207,6 @@ def categories_of(example: Example) -> tuple[str | None, str | None]:
     return "color questions" if asks_for_color(example.question) else None, by_answer
 
 
-kinds_of = categories_of
-
-
 @dataclass(frozen=True)
 class Summary:
     scores: Scores

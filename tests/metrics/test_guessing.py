@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from isvqa_hf import AnswerPriors, Example
 from isvqa_hf.data.sources import read_examples
-from isvqa_hf.metrics import publishable, score
+from isvqa_hf.metrics import score
 from isvqa_hf.metrics.guesser import Guesser
 from isvqa_hf.metrics.priors import GUESSER_FILE, PRIVATE_PRIORS_FILE
 from isvqa_hf.metrics.scoring import Summary
@@ -127,8 +127,6 @@ def test_published_files_hold_no_rare_wording_and_still_guess(named_type, tmp_pa
     published.append(Summary(score(["癌"] * 3, rare, priors)).as_dict())
     assert set(str(published)).isdisjoint(SECRET + "癌")
     assert AnswerPriors.load(tmp_path).guess(things(1, "new")) == ["blue", "green", "white"]
-    content = (tmp_path / "priors.json").read_bytes()
-    assert publishable("priors.json", content) == content
 
 
 def test_an_old_folder_opens_whole_and_is_published_without_rare_wording(tmp_path):
@@ -137,14 +135,16 @@ def test_an_old_folder_opens_whole_and_is_published_without_rare_wording(tmp_pat
     priors = AnswerPriors.load(tmp_path)
     assert priors.counts == old
     assert priors.guess(table([("How many cars?", ""), (SECRET, "")])) == ["2", "x"]
-    safe = json.loads(publishable("priors.json", json.dumps(old).encode()))
+    safe = priors.shared_counts()
     assert safe == {"how many": old["how many"], POOLED_TYPE: {"x": 10}}
 
-    per_type = {"how many": {"count": 12}, SECRET: {"count": 1}}
-    results = json.dumps({"validation": {"accuracy": 5, "per_type": per_type}}).encode()
-    assert json.loads(publishable("results.json", results)) == {
-        "validation": {"accuracy": 5, "per_type": {"how many": {"count": 12}}}
-    }
+
+def test_answers_and_questions_are_common_by_their_groups(tmp_path):
+    rows = [("Is it shut?", "Yes", str(n)) for n in range(10)] + [("Who?", "Ann", "0")] * 12
+    examples = [Example("", q, (f"{n}",), (a,), group=g) for n, (q, a, g) in enumerate(rows)]
+    AnswerPriors.from_examples(examples).save(tmp_path)
+    priors = AnswerPriors.load(tmp_path)
+    assert (priors.common_answers, priors.common_questions) == ({"yes"}, {"is it shut"})
 
 
 def test_going_on_keeps_the_earlier_answers_and_guesses(tmp_path):

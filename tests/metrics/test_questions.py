@@ -112,6 +112,7 @@ def test_where_the_wording_is_free_types_get_the_figures():
     assert counts.alert.startswith(
         'It only guesses at the type "how many of thing": it is off by 1'
     )
+    assert question_figures(answers, examples, ["0"] * 60)[counts.name].only_guesses
     assert figures_for("What color is thing 99?", [colors, counts]) is colors
 
 
