@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
     photos = with_pages([photo for path in args.photos for photo in photos_at(path)])
     predictor = models.load_predictor(args, args.model, args.max_error)
     found = predictor.explain(args.question, photos, args.top_k, args.options)
-    names = [os.path.basename(photo) for photo in photos]
+    names = [os.path.basename(photo or "") for photo in photos]
     if args.json:
         reply = {
             "question": args.question,

@@ -31,7 +31,7 @@ class Prompting:
     max_new_tokens: int = 32
 
     def wording(self, question: str, options: Sequence[str] = (), kind: Kind | None = None) -> str:
-        lines = [self.instruction, self.instruction and kind and _request_for(kind)]
+        lines = [self.instruction, _request_for(kind) if self.instruction and kind else ""]
         if options:
             lines = [*lettered(options), _CHOOSING]
         return "\n".join(filter(None, [question.strip(), *lines]))

@@ -404,9 +404,10 @@ def kept_to_kind(example: Example, found: Explanation) -> Explanation:
     for answer in found.answers:
         if (text := example.kind.fit(answer["answer"])) is not None:
             kept.setdefault(text, {**answer, "answer": text})
-    if kept:
-        return found._replace(answers=list(kept.values()))
     said = found.answers[0]["answer"]
+    if kept:
+        photo = None if example.kind.fit(said) is None else found.photo
+        return found._replace(answers=list(kept.values()), photo=photo)
     return Explanation([], declined=f"The reply {said[:60]!r} does not fit {example.kind}.")
 
 
