@@ -106,8 +106,9 @@ def _answer_data(args: argparse.Namespace) -> dict[str, Any] | None:
         table = answered_table.table_to_answer(tables, examples)
     if args.submission:
         check_submission(args.submission, examples)
-    predictor = models.load_predictor(args, args.model, args.max_error)
-    if predictor.reads_photos and not args.zero_features:
+    predictor: Any = models.load_predictor(args, args.model, args.max_error)
+    is_imported = predictor.has_regions and not predictor.processor.extractors.reads_photos
+    if predictor.reads_photos and not (is_imported or args.zero_features):
         photo_keys(photo_places(examples))  # A broken photo is named now, and not after hours.
 
     progress = _progress(args, predictor)
