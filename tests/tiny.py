@@ -20,6 +20,9 @@ def tiny_config(backbone, **settings):
         sizes |= {"language_layers": 2, "decoder_layers": 2}
         sizes |= {"hidden_size": 6, "num_attention_heads": 3}
         sizes |= {"attention_probs_dropout_prob": 0.0, "absence_token_ids": [5]}
+    if backbone == "blend":
+        sizes |= {"answer_ids": [[0, 1, 2], [1, 3], []], "amount_scales": [[0, 2, 1, 1]] * 3}
+        sizes |= {"first_question_token": 1, "patches_per_photo": 2}
     config = IsvqaConfig(backbone=backbone, **BACKBONES[backbone].preset | sizes | settings)
     config.set_answers("abcde")
     return config
@@ -36,8 +39,10 @@ def tiny_model(backbone, model_class=IsvqaForQuestionAnswering, **settings):
 def batch(seed=0):
     torch.manual_seed(seed)
     corners = torch.rand(2, 5, 2) / 2
+    input_ids = torch.randint(20, (4, 6))
+    input_ids[:, 0] = torch.tensor([1, 2, 3, 1])  # By which a blend knows a question.
     return {
-        "input_ids": torch.randint(20, (4, 6)),
+        "input_ids": input_ids,
         "attention_mask": torch.arange(6) < torch.tensor([[6], [3], [4], [5]]),
         "region_features": torch.randn(2, 5, 6),
         "region_boxes": torch.cat([corners, corners + 0.2 + 0.3 * torch.rand(2, 5, 2)], dim=-1),
@@ -52,6 +57,7 @@ def training_batch(model, seed=0):
     fields = {
         "scrub_mask": torch.eye(4, 5, dtype=torch.bool),
         "counts": torch.tensor([2, torch.nan, 0, 7]),
+        "amounts": torch.tensor([2, torch.nan, 0, 7]),
         "answer_priors": torch.rand(4, 5).softmax(-1),
         "region_objects": torch.randint(-1, 2, (2, 5)),
         "region_colors": torch.randint(-1, 2, (2, 5)),

@@ -74,4 +74,5 @@ def create_model(train_dataset: Data, **settings: Any) -> tuple[Any, Any]:
     """
     data, chosen, args = parse_arguments(as_flags({"output_dir": "-"} | settings))
     source = trainer_class_for(chosen).source_class(chosen, data)
-    return source.build(examples_of(train_dataset), args)
+    source, examples = source.for_table([*examples_of(train_dataset)])
+    return source.build(examples, args)

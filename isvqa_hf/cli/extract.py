@@ -80,14 +80,20 @@ def _import(args: argparse.Namespace) -> tuple[Path, int, int]:
 def _extract(args: argparse.Namespace) -> tuple[Path, int, int]:
     from isvqa_hf.data.checks import photo_places
 
-    places = photo_places(regions.image_sets(args, whole_folders=False))
+    places = photo_places(examples := regions.image_sets(args, whole_folders=False))
 
+    from isvqa_hf.modeling.backbones.blend.backbone import SUMMARY
     from isvqa_hf.training.assembly import default_extractor
+    from isvqa_hf.training.blend_assembly import suits_blend
     from isvqa_hf.vision.extractors.named import MAIN
+    from isvqa_hf.vision.extractors.patches import PatchExtractor, SummaryExtractor
     from isvqa_hf.vision.features import FeatureStores
 
     is_grid = args.image_encoder or args.grid_cells
-    extractors = regions.load_extractors(args, "grid" if is_grid else default_extractor())
+    usual = PatchExtractor.name if suits_blend(examples) else default_extractor()
+    extractors = regions.load_extractors(args, "grid" if is_grid else usual)
+    if extractors[MAIN].name == PatchExtractor.name and not (args.extractor or args.model):
+        extractors[SUMMARY] = SummaryExtractor.create()
     if not extractors.reads_photos:
         name = extractors[MAIN].name
         raise IsvqaError(f"The extractor {name!r} reads no photos. Choose another.")

@@ -11,16 +11,16 @@ from torch.nn import functional
 from isvqa_hf.data.predictions import PlacedBox
 from isvqa_hf.errors import IsvqaError
 from isvqa_hf.inference.protocol import Answer, Explanation
-from isvqa_hf.kinds import TEXT, Kind
+from isvqa_hf.kinds import TEXT, Kind, amount_text
 from isvqa_hf.limits import MAX_CHECKLIST_QUESTIONS
 from isvqa_hf.metrics.calibration import TEMPERATURES
-from isvqa_hf.modeling.backbones.base import BackboneOutput
+from isvqa_hf.modeling.backbones.base import BackboneOutput, Verdicts
 from isvqa_hf.modeling.config import WRITTEN_ANSWER
 from isvqa_hf.modeling.inputs import Visuals
 from isvqa_hf.modeling.model import ForwardResult
 from isvqa_hf.processing.processor import IsvqaProcessor
 from isvqa_hf.records import AttendedRegion, Example
-from isvqa_hf.text import answer_key, parse_count
+from isvqa_hf.text import answer_key, is_real_answer, parse_count
 
 # Answers that the wording makes less likely than this are hardly moved. Dividing by their tiny
 # chances would promote those that make no sense for the question.
@@ -56,7 +56,7 @@ def explanations(
     answers: list[list[Answer]], output: BackboneOutput, visuals: Visuals, set_index: Tensor
 ) -> list[Explanation]:
     """Each question's ranked answers, with the photos and objects that the best one rests on."""
-    found = list(map(Explanation, answers))
+    found = list(map(explanation_of, answers))
     views, mask = visuals.views[set_index], visuals.mask[set_index]
     is_set = ((views != views[:, :1]) & mask).any(1).tolist()
     if not any(is_set):
@@ -66,7 +66,7 @@ def explanations(
         weights = output.attention().float()
         shares = weights.new_zeros(len(answers), max(cameras)).scatter_add(1, views, weights)
     counted = output.counted() if output.counted else None
-    for row in (row for row, several in enumerate(is_set) if several):
+    for row in (row for row, several in enumerate(is_set) if several and answers[row]):
         own = [] if shares is None else shares[row, : cameras[row]].tolist()
         number, photo, objects = parse_count(answers[row][0]["answer"]), None, []
         if number and output.pointing is not None and output.pointing[row]:
@@ -102,7 +102,8 @@ def one_object_each(same: Tensor, views: list[int]) -> list[list[int]]:
     return [sorted(group) for number, group in enumerate(group_of) if number == min(group)]
 
 
-_ATTENDED_REGIONS = 4
+_ATTENDED_REGIONS, _FAINTEST_PATCH = 4, 0.02
+_DECLINED = "It was trained on a checklist, and can answer only that list's questions and answers."
 
 
 Options = Sequence[Sequence[str]]  # For each question, all that it allows, or none.
@@ -123,8 +124,13 @@ class KindKeeper:
         for row, kind in enumerate(example.kind for example in asked):
             if options[row] or kind is None or kind == TEXT:
                 continue
-            if result.output.rate and None in map(self.processor.answer_id, kind.answers):
+            is_new = None in map(self.processor.answer_id, kind.answers)
+            if verdicts := result.output.verdicts:  # Its logits are for its own questions alone.
+                is_new = bool(kind.answers and verdicts.is_foreign[row])
+            if result.output.rate and is_new:
                 options[row] = kind.answers
+            elif verdicts and verdicts.is_foreign[row]:
+                continue
             elif not (barred := self._barred(kind)).all():  # Or it will decline the question.
                 logits[row].masked_fill_(barred.to(logits.device), -torch.inf)
         return result._replace(logits=logits), options
@@ -140,8 +146,9 @@ def best_answers(
     result: ForwardResult, processor: IsvqaProcessor, top_k: int, options: Options
 ) -> list[list[Answer]]:
     """For each question, up to `top_k` answers, which are among its options if it has some."""
-    free = [row for row, own in enumerate(options) if not own]
-    found = _free_answers(result, processor, top_k, free)
+    found = _settled(result, processor, top_k)
+    free = [row for row, own in enumerate(options) if not (own or row in found)]
+    found |= _free_answers(result, processor, top_k, free)
     for row, logits in _option_logits(result, processor, options).items():
         chances, order = (
             (logits / processor.temperature).softmax(0).sort(descending=True, stable=True)
@@ -160,7 +167,14 @@ def best_confidences(
     probabilities = partial(processor.answer_probabilities, result.logits)
     table = torch.stack([probabilities(t).amax(1) for t in TEMPERATURES], 1)
     answers, highest = [""] * len(options), probabilities().amax(1)
-    free = [row for row, own in enumerate(options) if not own]
+    settled = _settled(result, processor, 1)
+    if result.output.verdicts:
+        table[list(settled)] = checklist_confidences(result.logits, result.output.verdicts)[
+            list(settled)
+        ]
+    for row, own in settled.items():
+        answers[row] = own[0]["answer"] if own else ""
+    free = [row for row, own in enumerate(options) if not (own or row in settled)]
     for row, [best, *_] in _free_answers(result, processor, 1, free).items():
         # Below 1 for a written answer, whose later tokens have their own chances.
         table[row] *= best["score"] / highest[row]
@@ -171,11 +185,60 @@ def best_confidences(
     return answers, table.cpu()
 
 
+def _settled(
+    result: ForwardResult, processor: IsvqaProcessor, top_k: int
+) -> dict[int, list[Answer]]:
+    """The rows of a backbone's own checklist, and those outside it that nothing can answer."""
+    if (verdicts := result.output.verdicts) is None:
+        return {}
+    found = checklist_answers(
+        result.logits, verdicts, processor.answers, top_k, processor.temperature
+    )
+    is_open = (verdicts.is_foreign & bool(result.output.write)).tolist()
+    return {row: answers for row, answers in enumerate(found) if not is_open[row]}
+
+
+def checklist_answers(
+    logits: Tensor, verdicts: Verdicts, answers: Sequence[str], top_k: int, temperature: float = 1
+) -> list[list[Answer]]:
+    """The logits choose, and each answer's score is its chance. A rare one may win with less."""
+    hidden = logits.new_tensor([not is_real_answer(a) or a == WRITTEN_ANSWER for a in answers])
+    allowed = verdicts.log_chances.masked_fill(logits.isinf() | hidden.bool(), -torch.inf)
+    order = logits.where(allowed.isfinite(), -torch.inf).sort(descending=True, stable=True).indices
+    chances = (allowed / temperature).softmax(1).gather(1, order[:, :top_k])
+    rows = zip(order.tolist(), chances.tolist(), verdicts.amounts.tolist(), strict=True)
+    return [
+        [Answer(answer=answers[n], score=p) for n, p in zip(ids, own, strict=False) if p > 0]
+        if math.isnan(amount[0])
+        else [_amount_answer(*amount)]
+        for ids, own, amount in rows
+    ]
+
+
+def _amount_answer(amount: float, low: float, high: float, score: float) -> Answer:
+    amount, low, high = (float(f"{own:.7g}") for own in (amount, low, high))  # As fp32 holds them.
+    return Answer(answer=amount_text(amount), score=score, interval=[low, high])
+
+
+def checklist_confidences(logits: Tensor, verdicts: Verdicts) -> Tensor:
+    """[questions, TEMPERATURES], of the first of `checklist_answers`."""
+    allowed = verdicts.log_chances.masked_fill(logits.isinf(), -torch.inf)
+    best = logits.argmax(1, keepdim=True)
+    table = torch.cat([(allowed / t).softmax(1).gather(1, best) for t in TEMPERATURES], dim=1)
+    scores = verdicts.amounts[:, 3:]
+    return table.where(scores.isnan(), scores).nan_to_num() * ~verdicts.is_foreign.unsqueeze(1)
+
+
+def explanation_of(answers: list[Answer]) -> Explanation:
+    return Explanation(answers, declined=None if answers else _DECLINED)
+
+
 def _option_logits(
     result: ForwardResult, processor: IsvqaProcessor, options: Options
 ) -> dict[int, Tensor]:
     """By row. A training answer has its own logit. Another option is rated as one to write."""
-    known = {row: list(map(processor.answer_id, own)) for row, own in enumerate(options) if own}
+    answer_id = (lambda _: None) if result.output.verdicts else processor.answer_id
+    known = {row: list(map(answer_id, own)) for row, own in enumerate(options) if own}
     found = {
         row: result.logits[row, [-1 if index is None else index for index in own]].float()
         for row, own in known.items()
@@ -231,16 +294,13 @@ def attended_regions(
     """For each question its few most attended regions; None if the backbone attends to none."""
     if result.output.attention is None:
         return None
-    return [
-        [
-            AttendedRegion(int(views[place]), tuple(boxes[place].tolist()), float(weights[place]))
-            for place in weights.argsort(descending=True)[:_ATTENDED_REGIONS]
-            if weights[place] > weights.max() / 5
-        ]
-        for weights, views, boxes in zip(
-            result.output.attention(),
-            visuals.views[set_index],
-            visuals.boxes[set_index],
-            strict=True,
-        )
-    ]
+    # A reader's patches make a map. Of other regions, a few are outlined.
+    most, faintest = (None, _FAINTEST_PATCH) if result.output.verdicts else (_ATTENDED_REGIONS, 0.2)
+    found = []
+    for weights, own in zip(result.output.attention(), set_index.tolist(), strict=True):
+        places = weights.argsort(descending=True)[:most]
+        places = places[weights[places] > faintest * weights.max()]
+        columns = visuals.views[own, places], visuals.boxes[own, places], weights[places]
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        found.append([AttendedRegion(view, tuple(box), weight) for view, box, weight in rows])
+    return found

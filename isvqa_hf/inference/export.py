@@ -17,14 +17,18 @@ class _Logits(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
-        return self.model(**inputs).logits
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor | tuple[Tensor, Tensor]:
+        output = self.model(**inputs)
+        return output.logits if output.amounts is None else (output.logits, output.amounts)
 
 
 def export_model(
     model: IsvqaForQuestionAnswering, example: Mapping[str, Tensor]
 ) -> ExportedProgram:
-    """A program from a dict like `example` to logits, for any numbers of questions and regions."""
+    """A program from a dict like `example` to logits, for any numbers of questions and regions.
+
+    A blend's program gives the logits and the amounts, as `IsvqaOutput` has them.
+    """
     # Export takes an axis of one for a constant, so the example's sets and photos are doubled.
     inputs = {name: torch.cat([tensor, tensor]) for name, tensor in example.items()}
     parts = tuple(f"{name}_" for name in (MAIN, *model.backbone.part_names))

@@ -20,6 +20,7 @@ from isvqa_hf.inference.decoding import (
     attended_regions,
     best_answers,
     best_confidences,
+    explanation_of,
     explanations,
 )
 from isvqa_hf.inference.kv_cache import CACHE_BYTES, SetCache
@@ -153,7 +154,7 @@ class IsvqaPredictor(Predictor):
                 result = self.model.read(encoded, input_ids, mask, set_index)
                 ranked = self._ranked(result, asked, top_k)
                 if not explains:
-                    found += map(Explanation, ranked)
+                    found += map(explanation_of, ranked)
                     continue
                 regions = attended_regions(result, encoded.visuals, set_index) or [[]] * len(asked)
                 explained = explanations(ranked, result.output, encoded.visuals, set_index)
@@ -194,6 +195,19 @@ class IsvqaPredictor(Predictor):
             found |= zip(rows, regions, strict=True)
         return [found.get(row, []) for row in range(len(examples))]
 
+    @torch.no_grad()
+    def passes(
+        self,
+        examples: Sequence[Example],
+        region_store: Stores = None,
+        batch_size: int | None = None,
+    ) -> Iterator[tuple[list[int], ForwardResult, EncodedSets]]:
+        """The model's own output for each batch of questions, with their row numbers."""
+        for rows, batch in self._batches(examples, region_store, batch_size):
+            with self._computing():
+                result, encoded = self._read(batch)
+            yield rows, result, encoded
+
     def calibrate(
         self, dataset: Data, region_store: Stores = None, rule: str = "auto"
     ) -> Calibration:
@@ -210,9 +224,8 @@ class IsvqaPredictor(Predictor):
         """The best answers, and [questions, TEMPERATURES] of their confidence."""
         examples = self.with_kinds(examples)
         answers, table = [""] * len(examples), torch.zeros(len(examples), len(TEMPERATURES))
-        for rows, batch in self._batches(examples, region_store, batch_size):
+        for rows, result, _ in self.passes(examples, region_store, batch_size):
             with self._computing():
-                result, _ = self._read(batch)
                 result, options = self._keep_to_kinds(result, [examples[row] for row in rows])
                 found = best_confidences(result, self.processor, options)
             for row, answer, confidences in zip(rows, *found, strict=True):

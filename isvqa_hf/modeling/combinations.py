@@ -35,7 +35,7 @@ def require_text_scoring(config: IsvqaConfig, place: str) -> None:
     if not backbone_of(config).scores_text:
         raise IsvqaError(
             f"{place}: the question has options, and a {config.backbone} model cannot rate text "
-            "to pick among them. Use the default backbone or --free_text, or remove the options."
+            "to pick among them. Use --backbone blip or --free_text, or remove the options."
         )
 
 

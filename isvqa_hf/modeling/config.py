@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, field, fields
-from typing import Any, NoReturn, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 from transformers import PreTrainedConfig
 
@@ -58,6 +58,7 @@ class IsvqaConfig(PreTrainedConfig):
     """
 
     model_type = MODEL_TYPE
+    keys_to_ignore_at_inference: ClassVar[list[str]] = ["amounts"]
 
     format_version: int = FORMAT_VERSION
     backbone: str = "lxmert"

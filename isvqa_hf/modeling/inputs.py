@@ -1,7 +1,8 @@
 """The forms in which questions, batches and training data reach the parts of a model."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedTokenizerBase
 
+from isvqa_hf.kinds import question_key
 from isvqa_hf.modeling.layers import per_question
 from isvqa_hf.records import RegionSet
 from isvqa_hf.text import question_text
@@ -19,6 +21,8 @@ class QuestionFormat:
     opening_ids: list[int]
     closing_ids: list[int]
     capitalized: bool = False
+    own_openings: dict[str, int] = field(default_factory=dict)
+    """By `mark_of`, a token that one question has in place of `opening_ids`."""
 
     @classmethod
     def bert(cls, tokenizer: PreTrainedTokenizerBase, with_mask: bool = False) -> Self:
@@ -29,6 +33,14 @@ class QuestionFormat:
     def cued(cls, tokenizer: PreTrainedTokenizerBase, cue: str) -> Self:
         """For a language model: a sentence, and then the text after which the answer begins."""
         return cls([], tokenizer.encode(cue, add_special_tokens=False), capitalized=True)
+
+    @staticmethod
+    def mark_of(question: str) -> str:
+        """A digest, so that a published model holds no wording."""
+        return hashlib.sha256(question_key(question).encode()).hexdigest()[:16]
+
+    def own_opening(self, question: str) -> int | None:
+        return self.own_openings.get(self.mark_of(question)) if self.own_openings else None
 
     def spell(self, question: str) -> str:
         text = question_text(question)

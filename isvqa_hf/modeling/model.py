@@ -34,6 +34,7 @@ from isvqa_hf.modeling.loading.warm_start import (
 )
 from isvqa_hf.modeling.loading.weights import PretrainedWeights, renamed
 from isvqa_hf.modeling.losses.base import LossContext, LossInputs
+from isvqa_hf.modeling.losses.count_regression import AmountRegression
 from isvqa_hf.modeling.losses.counted import CountedLoss
 from isvqa_hf.modeling.recurrent import running_statistics
 from isvqa_hf.utils.files import PathLike
@@ -44,6 +45,7 @@ class IsvqaOutput(ModelOutput):
     loss: Tensor | None = None
     logits: Tensor | None = None  # [questions, answers]
     loss_terms: dict[str, Tensor] | None = None  # In training: what `loss` is the sum of.
+    amounts: Tensor | None = None  # [questions, 4] from a blend, as in `Verdicts`.
 
 
 class ForwardResult(NamedTuple):
@@ -66,7 +68,7 @@ class IsvqaForQuestionAnswering(AdaptedModel):
     """What `from_backbone` loaded and what it left new."""
 
     needs_start = False
-    """Whether it comes from published weights, and its backbone's `start` has yet to run."""
+    """Whether it is new, or from published weights, and its backbone's `start` has yet to run."""
 
     def __init__(self, config: IsvqaConfig) -> None:
         super().__init__(config)
@@ -92,6 +94,8 @@ class IsvqaForQuestionAnswering(AdaptedModel):
         self.losses: Any = nn.ModuleDict(
             {own.name: own(self.config, self.backbone) for own in losses}
         )
+        if self.backbone.learns_checklist:
+            self.losses["amounts"] = AmountRegression(self.config, self.backbone)
         weight = self.config.settings_of(CountingSettings).counting_weight
         if weight and has_counting_module(self.config):
             self.losses["counting"] = CountedLoss(self.config, self.backbone)
@@ -209,10 +213,11 @@ class IsvqaForQuestionAnswering(AdaptedModel):
     ) -> IsvqaOutput:
         output = self._read(encoded, set_index, questions)
         logits = self._logits(output)
+        amounts = output.verdicts.amounts if output.verdicts else None
         if labels is None:
-            return IsvqaOutput(logits=logits)
+            return IsvqaOutput(logits=logits, amounts=amounts)
         if not self.training:
-            return IsvqaOutput(loss=answer_loss(logits, labels), logits=logits)
+            return IsvqaOutput(answer_loss(logits, labels), logits, amounts=amounts)
 
         losses_of(self.config, for_training=True)
         if missing := set(self.batch_fields) - loss_inputs.keys():

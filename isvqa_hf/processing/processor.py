@@ -172,7 +172,8 @@ class IsvqaProcessor:
                 self.max_question_tokens,
             )
         unknown = self.tokenizer.unk_token_id
-        if unread := [text for text, ids in zip(questions, words, strict=True) if unknown in ids]:
+        rows = list(zip(questions, words, map(form.own_opening, questions), strict=True))
+        if unread := [text for text, ids, own in rows if unknown in ids and own is None]:
             logger.warning(
                 "The model's tokenizer cannot read part of %d of %d questions, such as %r. For "
                 "another language, train with a multilingual --text_encoder, or with none.",
@@ -180,7 +181,10 @@ class IsvqaProcessor:
                 len(words),
                 unread[0][:80],
             )
-        return [[*form.opening_ids, *ids[:room], *form.closing_ids] for ids in words]
+        return [
+            [*(form.opening_ids if own is None else [own]), *ids[:room], *form.closing_ids]
+            for _, ids, own in rows
+        ]
 
     def decode(self, token_ids: Sequence[int]) -> str:
         """An answer that the model wrote, in the training table's spelling if it has one."""

@@ -15,6 +15,7 @@ from isvqa_hf.metrics import AnswerPriors
 from isvqa_hf.metrics.wording import FamiliarWording
 from isvqa_hf.modeling.backbones import BACKBONES
 from isvqa_hf.modeling.backbones.base import Backbone
+from isvqa_hf.modeling.backbones.blend import BlendBackbone
 from isvqa_hf.modeling.combinations import (
     backbone_of,
     losses_of,
@@ -32,6 +33,7 @@ from isvqa_hf.records import Example
 from isvqa_hf.text import answer_key
 from isvqa_hf.training import vocabulary
 from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
+from isvqa_hf.training.blend_assembly import ALREADY_FITTED, BlendAssembly, suits_blend
 from isvqa_hf.training.model_arguments import (
     DEFAULT_TEXT_ENCODER,
     ModelArguments,
@@ -46,6 +48,7 @@ from isvqa_hf.vision.extractors import (
     detector,
 )
 from isvqa_hf.vision.extractors.named import MAIN, Extractors
+from isvqa_hf.vision.extractors.patches import PatchExtractor
 from isvqa_hf.vision.imports.boxes import SOURCE_PREFIX
 from isvqa_hf.vision.manifest import stored_identity
 from isvqa_hf.vision.naming import COLOR_NAMES
@@ -71,17 +74,19 @@ def default_backbone(args: ModelArguments, region_store: str | None) -> type[Bac
         name in args.config_settings for name in small.Settings.__dataclass_fields__
     ):
         return small
+    if args.summary_encoder or args.blip_model or "rare_answer_boost" in args.config_settings:
+        return BlendBackbone
     if stored and stored.get("source", "").startswith(SOURCE_PREFIX):
         return BACKBONES[FOR_BOXES]
     if any(getattr(args, name) for name in _LAYER_FLAGS) or (
-        stored and stored.get("name") != default_extractor()
+        stored and stored.get("name") not in (default_extractor(), PatchExtractor.name)
     ):
         return small
     if given := [name for name in _REGION_FLAGS if getattr(args, name)]:
         raise IsvqaError(
             f"--{given[0]} does not say which model to train. Add --backbone: {FOR_REGIONS} is a "
-            "small model that reads any regions, and blip is a more accurate one that can take a "
-            "--detector."
+            "small model that reads any regions, blip is a more accurate one that can take a "
+            "--detector, and blend learns a checklist."
         )
     return pretrained
 
@@ -112,6 +117,8 @@ class Assembly(ModelSource):
         self.is_pretraining = isinstance(args, PretrainingArguments)
         config = config_of(args.model_name_or_path) if args.model_name_or_path else None
         self.earlier = config if isinstance(config, IsvqaConfig) else None
+        if self.earlier and backbone_of(self.earlier).learns_checklist:
+            raise IsvqaError(ALREADY_FITTED)
         family = family_of(config) if args.model_name_or_path else None
         self.backbone = self._choose_backbone(family)
         args.text_encoder = args.text_encoder or DEFAULT_TEXT_ENCODER
@@ -150,7 +157,24 @@ class Assembly(ModelSource):
             return family or BACKBONES[FOR_REGIONS]
         return default_backbone(self.args, self.data.region_store)
 
+    def for_table(self, examples: list[Example]) -> tuple[ModelSource, list[Example]]:
+        """Where nothing asks for a backbone, a checklist gets the blend."""
+        args = self.args
+        wishes = args.backbone, args.model_name_or_path, args.image_size, args.lora_rank
+        is_open = self.backbone.name == FOR_PHOTOS and not (
+            any(wishes)
+            or self.checkpoint
+            or self.data.answer_vocabulary
+            or "head_only" in self.settings
+        )
+        if not (self.backbone.learns_checklist or (is_open and suits_blend(examples))):
+            return self, examples
+        return BlendAssembly(args, self.data, self.checkpoint, self.settings).for_table(examples)
+
     def _refuse_foreign_flags(self) -> None:
+        for name in ("summary_encoder", "blip_model"):
+            if getattr(self.args, name) and not self.backbone.learns_checklist:
+                raise IsvqaError(f"--{name} is for --backbone blend. Add that, or leave it out.")
         own = self.backbone.extractor
         taken = {*own.flags} - {"image_encoder"} if own else {*_EXTRACTOR_FLAGS}
         taken |= {"detector"} if own and own.takes_detector_beside else set()

@@ -165,6 +165,8 @@ class BaseTrainer(TrainingLoop):
             logger.warning("%s So its scores on COCO's photos are inflated.", source.seen_coco)
 
         examples, held = checked.splits.get("train", []), checked.splits.get("validation")
+        source, examples = source.for_table(examples)
+        self.source = source
         training, held, self.folds = splitting.choose_validation(examples, held, keys, source, args)
         return training, held
 
@@ -263,15 +265,20 @@ class BaseTrainer(TrainingLoop):
         self.args.prints_table = False
         set_seed(self.args.seed)  # So the finished model is that of a run without validation.
         result = ValidationResult.joined(results)
-        result.from_half, result.history = from_half or None, history
+        result.halved = (result.tuned.plain, from_half) if from_half else None
+        result.history = history
         return result
 
     @contextmanager
     def trained_on(
-        self, training: list[Example], validation: Sequence[Example] = ()
+        self,
+        training: list[Example],
+        validation: Sequence[Example] = (),
+        source: ModelSource | None = None,
     ) -> Iterator[Self]:
         """The trainer of another new model, after its steps. It saves and reports nothing."""
         fold, args = copy.copy(self), copy.copy(self._given_args)
+        fold.source = source or self.source
         fold._options = self._options | {"callbacks": None}
         args.save_strategy, args.load_best_model_at_end, args.report_to = "no", False, []
         args.resume_from_checkpoint, args.push_to_hub = None, False

@@ -27,8 +27,8 @@ class ModelArguments:
 
     backbone: str | None = flag(
         None,
-        "The model family (default: that of the weights; else blip, or lxmert if a flag such as "
-        "--text_encoder describes its layers).",
+        "The model family (default: that of the weights; else blend for a checklist and blip for "
+        "other questions, or lxmert if a flag such as --text_encoder describes its layers).",
     )
     model_name_or_path: str | None = flag(None, "Pretrained weights, or one of our model folders.")
     free_text: bool = flag(
@@ -62,8 +62,18 @@ class ModelArguments:
     extractor: str | None = flag(
         None, "What turns photos into regions (default: grid, unless the model needs another)."
     )
-    image_encoder: str | None = flag(None, "The grid's encoder (default: facebook/dinov2-small).")
-    grid_cells: int | None = flag(None, "The approximate number of grid cells (default: 48).")
+    image_encoder: str | None = flag(
+        None, "The encoder of a grid's cells or a blend's patches (default: facebook/dinov2-small)."
+    )
+    summary_encoder: str | None = flag(
+        None, "A blend's second encoder, or none (default: google/siglip2-base-patch16-224)."
+    )
+    blip_model: str | None = flag(
+        None, "The BLIP that a blend consults, or none (default: Salesforce/blip-vqa-base)."
+    )
+    grid_cells: int | None = flag(
+        None, "The approximate number of grid cells (default: 48, or 576 patches for a blend)."
+    )
     image_size: int | None = flag(
         None,
         "The side in pixels at which BLIP sees a photo (default: 384). With --free_text, the "

@@ -33,6 +33,10 @@ class ModelSource:
     ) -> None:
         self.args, self.data, self.checkpoint = args, data, checkpoint
 
+    def for_table(self, examples: list[Example]) -> tuple["ModelSource", list[Example]]:
+        """The source that suits the training table, and the questions that it can learn."""
+        return self, examples
+
     def build(
         self, examples: Sequence[Example], training_args: IsvqaTrainingArguments
     ) -> tuple[Any, Any]:

@@ -97,11 +97,7 @@ def choose_folds(groups: Fold, source: ModelSource, args: IsvqaTrainingArguments
     is_small = sum(map(len, groups)) * _LARGEST_FRACTION < _ENOUGH_QUESTIONS
     if not (data.folds or (is_open and is_small and source.folds_by_default)):
         return []
-    groups, count = list(groups), data.folds or _FOLDS
-    random.Random(args.order_seed).shuffle(groups)
-    folds: list[Fold] = [[] for _ in range(min(count, len(groups)))]
-    for own in sorted(groups, key=len, reverse=True):
-        min(folds, key=lambda fold: sum(map(len, fold))).append(own)
+    folds = dealt(groups, args.order_seed, count := data.folds or _FOLDS)
     obstacles = {
         "each part needs a new model, which only a name can give": isinstance(source, GivenModel),
         "it runs in one process": args.world_size > 1,
@@ -114,6 +110,22 @@ def choose_folds(groups: Fold, source: ModelSource, args: IsvqaTrainingArguments
     if (reason := next(filter(obstacles.get, obstacles), None)) and data.folds:
         raise IsvqaError(f"--folds {data.folds} cannot be used here, since {reason}. Leave it out.")
     return [] if reason else folds
+
+
+def grouped(examples: list[Example], keys: Mapping[str, str]) -> Fold:
+    return [[examples[n] for n in own] for own in members_of(groups_of(examples, keys))]
+
+
+def dealt(groups: Fold, seed: int, count: int = _FOLDS) -> list[Fold]:
+    """Folds of about equal size, or fewer where there are fewer groups."""
+    groups = list(groups)
+    random.Random(seed).shuffle(groups)
+    folds: list[Fold] = [[] for _ in range(min(count, len(groups)))]
+    sizes = [0] * len(folds)
+    for own in sorted(groups, key=len, reverse=True):
+        folds[smallest := sizes.index(min(sizes))].append(own)
+        sizes[smallest] += len(own)
+    return folds
 
 
 def other_folds(folds: list[Fold], fold: Fold) -> Fold:

@@ -24,11 +24,12 @@ from isvqa_hf.modeling.training_data import TrainingData
 from isvqa_hf.processing.batching import SetCollator, rows_by_set, set_order
 from isvqa_hf.processing.processor import IsvqaProcessor
 from isvqa_hf.records import Example
-from isvqa_hf.training import checkpoints
+from isvqa_hf.training import checkpoints, splitting
 from isvqa_hf.training.arguments import IsvqaTrainingArguments
 from isvqa_hf.training.assembly import Assembly
 from isvqa_hf.training.base import BaseTrainer
 from isvqa_hf.training.batches import LossCollator, training_data
+from isvqa_hf.training.blending import BlendFit
 from isvqa_hf.training.validation import ValidationResult
 from isvqa_hf.utils import model_folder as layout
 from isvqa_hf.utils.files import read_json
@@ -72,7 +73,7 @@ class IsvqaTrainer(BaseTrainer):
         return IsvqaProcessor.from_pretrained(folder)
 
     def prepare_run(self, args: IsvqaTrainingArguments) -> None:
-        model, processor, source = self.model, self.processing_class, self.source
+        model, source = self.model, self.source
         if self.training:
             losses_of(model.config, for_training=True)
             model.restore_lora()
@@ -83,9 +84,14 @@ class IsvqaTrainer(BaseTrainer):
 
         if isinstance(given := self.data_collator, SetCollator):
             source.data.region_store = str(given.stores.folder) if given.stores.folder else None
-        self.stores = processor.stores(source.data.region_store)
+        self.open_stores()
+
+    def open_stores(self) -> None:
+        """For the processor's extractors as they are now."""
+        args, processor, given = self.args, self.processing_class, self._options["data_collator"]
+        self.stores = processor.stores(self.source.data.region_store)
         if given is None or type(given) is SetCollator:
-            self.data_collator = processor.collator(self.stores, model, args.precision)
+            self.data_collator = processor.collator(self.stores, self.model, args.precision)
         if args.dataloader_num_workers and isinstance(self.data_collator, SetCollator):
             readers = ThreadPoolExecutor(args.dataloader_num_workers)
             self.data_collator = replace(self.data_collator, map_sets=readers.map)
@@ -101,6 +107,9 @@ class IsvqaTrainer(BaseTrainer):
         self._sets = self.data_collator if isinstance(self.data_collator, SetCollator) else None
         if (dataset := self.train_dataset) is None:
             return
+        if self.model.backbone.learns_checklist and not self.folds:
+            groups = splitting.grouped(self.training, self.photo_keys)
+            self.folds = splitting.dealt(groups, self.args.order_seed)
         keys = (key for keys in dataset["photo_keys"][:] for key in keys)
         self.run = (self.run or {}) | {"features": self.stores.fingerprint(keys)}
         logger.info(
@@ -136,6 +145,13 @@ class IsvqaTrainer(BaseTrainer):
             self.data_collator, self.train_dataset = collator, collator.dataset
             shares = {name: made.share for name, made in collator.inputs.items()}
             self.applied_to = {name: share for name, share in shares.items() if share is not None}
+
+    def fit(
+        self, checkpoint: Any = None, **options: Any
+    ) -> tuple[TrainOutput, ValidationResult | None]:
+        if self.model.backbone.learns_checklist:
+            return BlendFit(self).run(checkpoint, **options)
+        return super().fit(checkpoint, **options)
 
     def take_steps(self, checkpoint: Any = None, **options: Any) -> TrainOutput:
         model = self.model

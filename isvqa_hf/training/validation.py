@@ -50,7 +50,7 @@ class ValidationResult:
     tuned: Answers
     unordered: Answers | None  # With the weights for the photos' order at zero, if it has any.
     folds: int = 0
-    from_half: list[str] | None = None  # Of models that learnt from half as many image sets.
+    halved: tuple[list[str], list[str]] | None = None  # From all labels, and from half of them.
     history: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
@@ -141,9 +141,8 @@ class Validator:
             shows_lp=self.args.shows_lp,
             **others,
         )
-        halved = (result.tuned.plain, result.from_half) if result.from_half else None
         calibration = kept.processor.calibration
-        advice = advise(asked, answers.plain, halved, calibration, bool(result.folds))
+        advice = advise(asked, answers.plain, result.halved, calibration, bool(result.folds))
         return kept, replace(summary, advice=advice)
 
 

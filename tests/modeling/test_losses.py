@@ -75,14 +75,15 @@ def test_extreme_inputs_stay_finite(model):
         inputs["region_boxes"] = torch.zeros(2, 5, 4)
         if "answer_priors" in inputs:
             inputs["answer_priors"] = torch.eye(4, 5)
-        model.head.classifier.weight.data *= 30
+        head = model.backbone.reader if model.backbone.learns_checklist else model.head
+        head.classifier.weight.data *= 30
         finite_gradients(model, inputs)
 
 
 def test_a_batch_in_which_no_row_qualifies_gives_zero(model):
     inputs = training_batch(model) | {"labels": torch.zeros(4, 5)}
-    if "counts" in inputs:
-        inputs["counts"] = torch.full((4,), torch.nan)
+    for name in inputs.keys() & {"counts", "amounts"}:
+        inputs[name] = torch.full((4,), torch.nan)
     output, _ = finite_gradients(model, inputs)
     assert output.loss == 0
 
@@ -94,6 +95,7 @@ def test_a_counting_module_is_drawn_to_numeric_answers_alone():
     context = SimpleNamespace(
         output=SimpleNamespace(counts=(torch.tensor([2.5, 7, 2, 0]),)),
         labels=torch.eye(4),
+        inputs={},
         answerable=torch.ones(4, dtype=torch.bool),
     )
     assert counted(context)["counting"].item() == pytest.approx((0.5**2 / 2 + 2.5) / 2)

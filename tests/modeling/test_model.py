@@ -55,6 +55,7 @@ def test_an_answer_does_not_depend_on_its_neighbours_in_the_batch(model):
 def test_a_missing_camera_and_a_single_region_can_be_trained_on(model):
     inputs = {name: batch()[name][:1, :1] for name in SET_INPUTS}
     inputs |= {"region_views": torch.tensor([[3]]), "input_ids": batch()["input_ids"][:1]}
+    inputs |= {name: torch.ones(1) for name in model.batch_fields}
     assert copy.deepcopy(model).train()(**inputs, labels=torch.rand(1, 5)).loss.isfinite()
 
 
@@ -79,7 +80,7 @@ def test_every_input_is_read(model, name):
     changed = batch() | {name: batch()[name].flip(1)}
     is_ignored = torch.allclose(model(**changed).logits, model(**batch()).logits, atol=1e-4)
     read = {"input_ids": True, "region_features": model.backbone.reads_images}
-    if model.config.backbone == "blip" and not model.config.count_aware:
+    if model.config.backbone in ("blip", "blend") and not model.config.count_aware:
         read["region_boxes"] = False  # A patch carries its place in its features.
     assert is_ignored != read.get(name, model.config.backbone in WITH_REGIONS)
 

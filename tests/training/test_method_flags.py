@@ -27,7 +27,9 @@ def saved(folder, name):
     return json.loads((folder / "model" / name).read_text())
 
 
-@pytest.mark.parametrize("backbone", [name for name in BACKBONES if not BACKBONES[name].extractor])
+@pytest.mark.parametrize(
+    "backbone", [n for n, own in BACKBONES.items() if not (own.extractor or own.learns_checklist)]
+)
 def test_backbone_starts_from_pretrained_words_trains_and_answers(
     backbone, train, tiny_bert, rooms, tmp_path
 ):

@@ -17,6 +17,8 @@ def extractor(request, tiny_dino, tiny_detr, tiny_vlm, tiny_blip):
     towers = {"image_tokens": tiny_vlm, "blip_patches": tiny_blip}
     if request.param in towers:
         return create_extractor(request.param, str(towers[request.param]))
+    if request.param == "patches":
+        return create_extractor(request.param, str(tiny_dino), grid_cells=48)
     networks = {"grid": tiny_dino, "detector": tiny_detr}.items()
     return create_extractor(
         request.param, *(part in request.param and str(n) for part, n in networks)

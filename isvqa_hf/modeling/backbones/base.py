@@ -41,6 +41,14 @@ Rater = Callable[[list[int], list[list[int]]], Tensor]
 """For each row of a batch with an answer's token ids, the log chance that it writes those."""
 
 
+class Verdicts(NamedTuple):
+    """From a backbone that knows each question of a checklist, and which answers it can have."""
+
+    log_chances: Tensor  # [questions, answers], calibrated. Its logits may favour rare answers.
+    amounts: Tensor  # [questions, 4]: the amount, its interval and its confidence; or NaN.
+    is_foreign: Tensor  # [questions], true outside the checklist
+
+
 class BackboneOutput(NamedTuple):
     joint: Tensor  # [questions, width], what the answer head reads
     question: Tensor  # [questions, hidden_size], computed without any image
@@ -53,6 +61,9 @@ class BackboneOutput(NamedTuple):
     pointing: Tensor | None = None  # [questions], true where the answer is a photo's number
     rate: Rater | None = None  # From a backbone that `scores_text`.
     added_logits: Tensor | None = None  # [questions, answers], from parts with heads of their own
+    misses: Callable[[Tensor], Tensor] | None = None  # From true amounts to errors of one scale.
+    verdicts: Verdicts | None = None
+    part_scores: Tensor | None = None  # [questions, parts, ...], what the verdicts were made of
 
 
 class FrozenReader(NamedTuple):
@@ -137,6 +148,9 @@ class Backbone(nn.Module, ABC):
 
     adds_counts: ClassVar[bool] = False
     """Whether it adds up a total, and so can give numbers that training never had."""
+
+    learns_checklist: ClassVar[bool] = False
+    """Whether it gives `verdicts`, regresses amounts, and finds its evidence without a detector."""
 
     part_names: tuple[str, ...] = ()
     """The extractors that it reads beside the main one. Their regions are in `Visuals.parts`."""

@@ -40,7 +40,7 @@ class RegionCounter(nn.Module):
         same_object = None
         if self.same_object is not None:
             top = (values[picks] for values in (features, boxes, mask, views))
-            same_object = self.same_object(Visuals._make([*top, view_counts[sets]]))
+            same_object = self.same_object(Visuals._make([*top, view_counts[sets], {}]))
         counts = self.counting.unchecked(
             boxes[picks], best.sigmoid(), mask[picks], views[picks], same_object, self.most
         )

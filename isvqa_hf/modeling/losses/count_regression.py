@@ -8,8 +8,10 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.kinds import amount_of, kinds_of, question_key
 from isvqa_hf.modeling.backbones.base import Backbone
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.heads import mean_over
@@ -28,6 +30,7 @@ from isvqa_hf.utils.flags import flag
 logger = logging.getLogger(__name__)
 
 _LARGEST_COUNT = 100  # Squared, one person's "1000" would outweigh a whole batch.
+_AMOUNT_WEIGHT, _SMOOTH_BELOW = 2.0, 0.3
 
 
 def count_error(predicted: Tensor, counts: Tensor) -> Tensor:
@@ -77,3 +80,32 @@ class CountRegression(AuxiliaryLoss):
         assert total is not None
         error = count_error(total, context.inputs["counts"])
         return {"count_regression": self.settings.count_regression_weight * error}
+
+
+class Amounts(LossInput):
+    """[questions]: the agreed answer where an amount is asked for, else NaN."""
+
+    def __init__(self, data: TrainingData) -> None:
+        kinds = kinds_of(data.examples)
+        found = (
+            amount_of(example.agreed_answer or "", kind.unit) if kind.name == "amount" else None
+            for example in data.examples
+            for kind in [kinds[question_key(example.question)]]
+        )
+        self.amounts = torch.tensor([math.nan if own is None else own for own in found])
+
+    def __call__(self, rows: list[int], batch: Mapping[str, Tensor]) -> Tensor:
+        return self.amounts[rows]
+
+
+class AmountRegression(AuxiliaryLoss):
+    """What stands for the answer loss on a checklist's amounts. One mistyped label moves little."""
+
+    batch_fields: ClassVar[LossInputs] = {"amounts": Amounts}
+
+    def forward(self, context: LossContext) -> dict[str, Tensor]:
+        assert context.output.misses is not None
+        amounts = context.inputs["amounts"]
+        misses = context.output.misses(amounts.nan_to_num()) * amounts.isfinite()
+        errors = functional.smooth_l1_loss(misses, torch.zeros_like(misses), beta=_SMOOTH_BELOW)
+        return {"amounts": _AMOUNT_WEIGHT * errors}

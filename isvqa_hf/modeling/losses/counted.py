@@ -30,6 +30,10 @@ class CountedLoss(AuxiliaryLoss):
         counts = torch.stack(context.output.counts)
         numbers = counts.new_tensor(self.numbers)
         truths = numbers[context.labels.argmax(1)]
+        known = context.answerable & (truths >= 0)
+        if (amounts := context.inputs.get("amounts")) is not None:  # They are in no answer's logit.
+            truths = amounts.nan_to_num(-1)
+            known = (truths >= 0) & (truths <= self.settings.max_count_regions)
         errors = functional.smooth_l1_loss(counts, truths.expand_as(counts), reduction="none")
-        error = mean_over(errors.sum(0), context.answerable & (truths >= 0))
+        error = mean_over(errors.sum(0), known)
         return {"counting": self.settings.counting_weight * error}

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,7 +12,7 @@ from torch.nn import functional
 from tqdm.auto import tqdm
 
 from isvqa_hf.errors import IsvqaError
-from isvqa_hf.modeling.backbones.base import Backbone
+from isvqa_hf.modeling.backbones.base import BACKBONES, Backbone
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.heads import answer_targets, shared_count
 from isvqa_hf.modeling.inputs import Visuals
@@ -31,6 +31,8 @@ from isvqa_hf.vision.extractors.named import DETECTOR, MAIN
 from isvqa_hf.vision.naming import LabelMatcher
 
 logger = logging.getLogger(__name__)
+
+_SCRUBBED_ATTENTION = 0.9
 
 
 def scrubbed_losses(logits: Tensor, labels: Tensor, form: str) -> Tensor:
@@ -53,23 +55,31 @@ class ScrubbingSettings:
 
 
 class ScrubMask(LossInput):
-    """[questions, regions]: those whose label the question names. A detector's objects follow."""
+    """[questions, regions]: those whose label the question names. A detector's objects follow.
+
+    For a backbone that finds its own evidence it is all of them, and the loss narrows them down.
+    """
 
     def __init__(self, data: TrainingData) -> None:
         named_in = LabelMatcher(data.object_names)
         has_objects = getattr(data.config, "object_label_count", 0)
-        self.places: dict[str, list[list[int]]] = {
+        self.places: dict[str, list[Sequence[int]]] = {
             name: [[] for _ in data.examples] for name in [MAIN, *[DETECTOR] * bool(has_objects)]
         }
-        sets = data.rows_by_set.items()
+        sets, takes_all = data.rows_by_set.items(), _finds_evidence(data.config)
         for keys, rows in tqdm(sets, desc="Matching labels", unit="set", delay=1):
-            parts = {MAIN: data.regions(keys).detections}
+            regions = data.regions(keys)
+            parts = {MAIN: regions.detections}
             if has_objects:
                 parts[DETECTOR] = data.regions(keys, name=DETECTOR).detections
             for row in rows:
                 example = data.examples[row]
                 # Taking the objects away leaves these answers true.
-                if answer_key(example.agreed_answer or "no") not in ("no", "0", "none"):
+                if answer_key(example.agreed_answer or "no") in ("no", "0", "none"):
+                    continue
+                if takes_all:
+                    self.places[MAIN][row] = range(len(regions.views))
+                else:
                     labels = named_in(example.question)
                     for name, detections in parts.items():
                         self.places[name][row] = [
@@ -91,7 +101,7 @@ class ScrubMask(LossInput):
         for name, places in self.places.items():
             masks.append(torch.zeros(len(rows), batch[f"{name}_mask"].shape[1], dtype=torch.bool))
             for scrubbed, row in zip(masks[-1], rows, strict=True):
-                scrubbed[places[row]] = True
+                scrubbed[list(places[row])] = True
         return torch.cat(masks, dim=1)
 
 
@@ -110,6 +120,8 @@ class Scrubbing(AuxiliaryLoss):
         parts = [own for own in (context.visuals, context.visuals.parts.get(DETECTOR)) if own]
         real = torch.cat([part.mask for part in parts], dim=1)[context.set_index]
         scrubbed = context.inputs["scrub_mask"].bool() & real
+        if context.output.attention and _finds_evidence(self.config):
+            scrubbed = scrubbed & _most_attended(context.output.attention().detach())
         counted = scrubbed.any(1) & context.answerable
         donors = context.set_index
         if self.compares_sets:
@@ -131,6 +143,17 @@ class Scrubbing(AuxiliaryLoss):
         logits = context.head(context.rerun(visuals, None, context.questions.take(rows)))
         losses = scrubbed_losses(logits.float(), context.labels[rows], self.settings.scrubbing_form)
         return {"scrubbing": self.settings.scrubbing_weight * losses.sum() / count}
+
+
+def _finds_evidence(config: IsvqaConfig) -> bool:
+    return BACKBONES[config.backbone].learns_checklist
+
+
+def _most_attended(attention: Tensor) -> Tensor:
+    """The fewest regions that hold most of the attention."""
+    weights, order = attention.sort(1, descending=True)
+    is_needed = weights.cumsum(1) - weights < _SCRUBBED_ATTENTION
+    return torch.zeros_like(is_needed).scatter(1, order, is_needed)
 
 
 def _regions_of(visuals: Visuals, sets: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from isvqa_hf.vision.extractors.detector import (
 from isvqa_hf.vision.extractors.drawings import BlobExtractor, ProposalExtractor
 from isvqa_hf.vision.extractors.grid import GridExtractor
 from isvqa_hf.vision.extractors.imported import ImportedFeatures
+from isvqa_hf.vision.extractors.patches import PatchExtractor, SummaryExtractor
 
 ExtractorClass = TypeVar("ExtractorClass", bound=type[RegionExtractor])
 
@@ -27,6 +28,7 @@ def register_extractor(extractor: ExtractorClass) -> ExtractorClass:
 
 for built_in in (
     GridExtractor,
+    PatchExtractor,
     DetectorExtractor,
     CombinedExtractor,
     BlobExtractor,
@@ -38,7 +40,7 @@ for built_in in (
 
 def extractor_class(name: str, plugin: str | None = None) -> type[RegionExtractor]:
     """That of a model folder, which may be one that no flag offers."""
-    unlisted = {kind.name: kind for kind in (ImportedFeatures, ObjectExtractor)}
+    unlisted = {kind.name: kind for kind in (ImportedFeatures, ObjectExtractor, SummaryExtractor)}
     return unlisted.get(name) or EXTRACTORS.require(name, plugin)
 
 

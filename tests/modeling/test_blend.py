@@ -1,0 +1,171 @@
+"""A blend's parts, each against numbers that were worked out another way."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from isvqa_hf.checklist.questions import Checklist
+from isvqa_hf.inference.decoding import checklist_answers
+from isvqa_hf.modeling.backbones.blend import ridge as ridges
+from isvqa_hf.modeling.backbones.blend.mixer import Mixer
+from isvqa_hf.modeling.backbones.blend.ridge import Ridge, Summaries
+from isvqa_hf.modeling.backbones.blend.table import (
+    PARTS,
+    BlendSettings,
+    Labels,
+    Plan,
+    QuestionTable,
+)
+from isvqa_hf.modeling.inputs import Visuals
+from isvqa_hf.records import Example, RegionSet
+
+ANSWERS = ["yes", "no", "<written>"]
+
+
+def table_of(*answer_ids, scale=(0, 10, 1, 0.3), cameras=1):
+    chosen = BlendSettings(
+        answer_ids=list(answer_ids),
+        amount_scales=[[*scale]] * len(answer_ids),
+        camera_count=cameras,
+    )
+    return QuestionTable(chosen, ANSWERS)
+
+
+def labels_of(targets):
+    sets = torch.arange(len(targets))
+    return Labels(torch.ones_like(sets), targets.float(), sets, sets % 5)
+
+
+def summaries_of(vectors, photos=None):
+    return Summaries(vectors, torch.ones(len(vectors)) if photos is None else photos)
+
+
+def test_a_plan_gives_each_question_its_own_answers_and_scale():
+    rows = [("a", "Is it ripe?", "Yes"), ("b", "Is it ripe?", "yes")]
+    rows += [("a", "How heavy is it?", "1.5"), ("b", "How heavy is it?", "2.5")]
+    examples = [Example("", question, (photo,), (answer,)) for photo, question, answer in rows]
+    plan = Plan.of(examples, Checklist.of(examples))
+    assert plan.answers == ANSWERS  # "no" has no label yet, and amounts are no classes.
+    assert plan.settings["answer_ids"] == [[0, 1], []]
+    deviation = (math.sqrt(1.25 + 0.25) - math.sqrt(0.75 + 0.25)) / 2
+    assert plan.settings["amount_scales"][1] == pytest.approx([0, 2, 0.1, deviation])
+
+
+@given(amounts=st.lists(st.integers(-999, 999), min_size=2, max_size=6))
+def test_any_labelled_amount_comes_back_from_its_root(amounts):
+    examples = [Example("", "How warm is it?", (f"{n}",), (f"{a}",)) for n, a in enumerate(amounts)]
+    plan = Plan.of(examples, Checklist.of(examples))
+    table = QuestionTable(BlendSettings(**plan.settings), plan.answers)
+    values, numbers = torch.tensor(amounts).float(), torch.ones(len(amounts), dtype=torch.long)
+    assert table.to_amounts(table.to_roots(values, numbers), numbers).round().tolist() == amounts
+
+
+def test_a_set_is_summarised_over_the_photos_that_it_has():
+    def photo(*rows):
+        boxes = np.array([[0, 0, 1, 1]] * 5 + [[0, 0, 0.5, 1]])
+        return RegionSet.of_photo(np.array([*rows, 99.0]).reshape(6, 1), boxes)
+
+    sets = [RegionSet.stitch([photo(1, 2, 3, 4, -5), None, photo(3, 4, 7, 9, -1)])]
+    found = Summaries.of(Visuals.of([*sets, photo(1, 1, 1, 2, 1)]), cameras=3)
+    assert found.photos.tolist() == [2, 1]
+    assert found.vectors[0, [0, 1, 3]].tolist() == [
+        [2, 3, 5, 9, -5],
+        [1, 2, 3, 4, -5],
+        [3, 4, 7, 9, -1],
+    ]
+    assert found.vectors[1, 0].tolist() == [1, 1, 1, 2, 1]
+
+
+@pytest.mark.parametrize("count", [12, 60])
+def test_ridge_agrees_with_the_normal_equations(monkeypatch, count):
+    monkeypatch.setattr(ridges, "_PENALTIES", [0.3])
+    torch.manual_seed(0)
+    vectors, labels = torch.randn(count, 1, 20), labels_of(torch.randint(2, (count,)))
+    table, x = table_of([0, 1]), vectors[:, 0].double().numpy()
+    scale = (x.std(0) + 1e-3 * x.std(0).mean()) * math.sqrt(20)
+    y = np.eye(2)[labels.targets.long()]
+
+    def expected(rows):
+        z = (x - x[rows].mean(0)) / scale
+        weight = np.linalg.solve(z[rows].T @ z[rows] + 0.3 * np.eye(20), z[rows].T @ y[rows])
+        chances = (z @ weight + y[rows].mean(0)).clip(0) + 0.05
+        return np.log(chances / chances.sum(1, keepdims=True))
+
+    ridge = Ridge(table, 4)
+    held_out, held = ridge.fit(table, summaries_of(vectors), labels), (labels.folds == 2).numpy()
+    np.testing.assert_allclose(held_out[held], expected(~held)[held], atol=1e-3)
+    found = ridge(table, summaries_of(vectors), labels.sets, labels.numbers)
+    np.testing.assert_allclose(found, expected(np.ones(count, bool)), atol=1e-3)
+
+
+def test_ridge_singles_out_the_camera_that_a_question_is_about():
+    torch.manual_seed(0)
+    cameras = torch.randn(80, 2, 5)
+    vectors = torch.cat([cameras.mean(1, keepdim=True), cameras], dim=1)
+    ridge = Ridge(table := table_of([0, 1], cameras=2), 1)
+    ridge.fit(table, summaries_of(vectors), labels_of(cameras[:, 1, 0] > 0))
+    assert ridge.view[1] == 2
+    ridge.fit(table, summaries_of(vectors), labels_of(vectors[:, 0, 0] > 0))
+    assert ridge.view[1] == 0
+
+
+@pytest.mark.parametrize("adds_up", [True, False])
+def test_ridge_learns_whether_amounts_add_up_and_goes_beyond_its_labels(adds_up):
+    torch.manual_seed(0)
+    vectors, photos = torch.rand(60, 1, 5), torch.randint(1, 4, (60,))
+    table, numbers = table_of([]), torch.ones(60, dtype=torch.long)
+    amounts = (5 + 10 * vectors[:, 0, 0]) * (photos if adds_up else 1)
+    ridge = Ridge(table, 1)
+    ridge.fit(table, summaries_of(vectors, photos), labels_of(table.to_roots(amounts, numbers)))
+    new = summaries_of(torch.tensor([[[1.5, 0.5, 0.5, 0.5, 0.5]]]), torch.tensor([6]))
+    found = table.to_amounts(ridge(table, new, numbers[:1] - 1, numbers[:1])[:, 0], numbers[:1])
+    assert found.item() == pytest.approx(120 if adds_up else 20, rel=0.2)
+
+
+def noisy_scores(truths, *noises):
+    """Each part's log chances are those of a Bayesian who thinks yes and no equally likely."""
+    signs = 1 - 2 * truths.float()
+    odds = [2 * (signs + noise * torch.randn(len(truths))) / noise**2 for noise in noises]
+    odds += [torch.zeros(len(truths))] * (len(PARTS) - len(noises))
+    return torch.stack([torch.stack([own, 0 * own], 1).log_softmax(1) for own in odds], 1)
+
+
+def test_the_mixer_is_calibrated_and_its_boost_catches_more_rare_answers():
+    torch.manual_seed(0)
+    truths, table = (torch.rand(4000) > 0.1).long(), table_of([0, 1])
+    scores, labels = noisy_scores(truths, 1.5, 1.5), labels_of(truths)
+    scores[:, 1] = scores[torch.randperm(4000), 1]  # As sure as the first part, and knows nothing.
+    mixer = Mixer(table)
+    mixer.fit(table, scores[:2000], labels.take(torch.arange(2000)), PARTS[:2])
+    assert mixer.weights[1].tolist() == pytest.approx([1, 0, 0, 0], abs=0.15)
+
+    def caught(boost):
+        logits, verdicts = mixer(table, scores[2000:], labels.numbers[2000:], boost)
+        best = [own[0] for own in checklist_answers(logits, verdicts, ANSWERS, 1)]
+        is_right = np.array([a["answer"] for a in best]) == np.array(ANSWERS)[truths[2000:]]
+        assert np.mean([a["score"] for a in best]) == pytest.approx(is_right.mean(), abs=0.025)
+        return is_right[truths[2000:] == 0].mean()
+
+    assert caught(0) + 0.15 < caught(0.5) < caught(1) - 0.15
+
+
+@given(seed=st.integers(0, 99))
+@settings(max_examples=5)
+def test_an_amounts_interval_holds_on_new_sets(seed):
+    torch.manual_seed(seed)
+    table = table_of([], scale=(0, 100, 0.1, 0.3))
+    amounts, numbers = 20 + 160 * torch.rand(3000), torch.ones(3000, dtype=torch.long)
+    roots = table.to_roots(amounts, numbers)
+    scores = roots[:, None, None] + 0.05 * torch.randn(3000, len(PARTS), 1) ** 3
+    mixer = Mixer(table)
+    mixer.fit(table, scores[:1000], labels_of(roots[:1000]), PARTS[:3])
+    found, low, high, sure = mixer(table, scores[1000:], numbers[1000:], 0.5)[1].amounts.unbind(1)
+    new = amounts[1000:]
+    assert ((low <= new) & (new <= high)).float().mean() == pytest.approx(0.9, abs=0.035)
+    assert ((found - new).abs() < found / 10).float().mean() == pytest.approx(
+        sure.mean().item(), abs=0.1
+    )
