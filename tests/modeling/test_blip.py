@@ -40,6 +40,7 @@ ASKED = ["what color is the left wall?", "how many?", "is the wall red?"]
 @pytest.fixture(autouse=True)
 def as_default(tiny_blip, monkeypatch):
     monkeypatch.setattr(BlipBackbone, "default_weights", str(tiny_blip))
+    monkeypatch.setattr("isvqa_hf.training.assembly.suits_blend", lambda _: False)
 
 
 @pytest.fixture(scope="module")

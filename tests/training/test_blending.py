@@ -23,6 +23,7 @@ from isvqa_hf.inference.learner import Learner
 from isvqa_hf.records import Example
 from isvqa_hf.training.blend_assembly import suits_blend
 from isvqa_hf.training.blending import BlendFit
+from isvqa_hf.vision.extractors.patches import PatchExtractor
 
 COUNT, BLUE, MORE = "How many spots are there?", "Is the left photo blue?", "Which photo has more?"
 
@@ -230,6 +231,19 @@ def test_only_a_checklist_with_enough_sets_gets_the_blend():
     assert not suits_blend(table(9))
     assert not suits_blend(table(40, question="Is there a thing{}?"))
     assert not suits_blend(table(40, "What does the plate say?", "plate x{}"))
+
+
+def test_a_checklist_gets_the_blend_by_default(
+    isvqa, panes, tiny_dino, tiny_blip, tmp_path, monkeypatch
+):
+    for name in ("DEFAULT_ENCODER", "DEFAULT_SUMMARY_ENCODER"):
+        monkeypatch.setattr(f"isvqa_hf.vision.extractors.patches.{name}", str(tiny_dino))
+    monkeypatch.setattr("isvqa_hf.training.blend_assembly.DEFAULT_WEIGHTS", str(tiny_blip))
+    store = "--region_store", tmp_path / "store"
+    assert isvqa("extract", "--data", panes / "test.csv", *store, "--json").json["added"] == 40
+    monkeypatch.setattr(PatchExtractor, "run", None)  # Training finds both encoders' features.
+    flags = "--train_file", panes / "test.csv", "--max_steps", 1, "--output_dir", tmp_path / "m"
+    assert "Training blend on 60 questions" in isvqa("train", *flags, *store).err
 
 
 def test_coin_tosses_stay_at_chance(train, panes, tmp_path):

@@ -50,7 +50,7 @@ class PatchReader(nn.Module):
         self.amounts = nn.Linear(width, questions)
         self.evidence = nn.Linear(width, table.slot_count, bias=False)
         self.classifier = ZeroLinear(2 * width, table.slot_count)
-        self.cameras = ZeroEmbedding(questions, config.max_views)
+        self.cameras = ZeroEmbedding(config.max_views, questions)
         self.gates = ZeroEmbedding(questions, 2)  # For sameness, and for pointing.
         # A set's first total is then the question's mean amount.
         patches = settings.patches_per_photo * (settings.photos_per_set + 1) / 2
@@ -80,9 +80,8 @@ class PatchReader(nn.Module):
         states, visuals = encoded.states.float(), encoded.visuals
         is_patch = (visuals.mask & ~is_summary(visuals)).unsqueeze(2)
         barred, patches = (~is_patch) * NEVER, is_patch.sum(1).clamp(min=1)
-        in_view = functional.one_hot(visuals.views, self.cameras.embedding_dim).to(states)
 
-        preferred = in_view @ (_LR_MULTIPLIER * self.cameras.weight.T)
+        preferred = _LR_MULTIPLIER * self.cameras(visuals.views)
         attention = (states @ queries.T + preferred + barred).mT.softmax(2)
         mean = ((is_patch.mT.to(states) @ states) / patches.unsqueeze(1))[sets, 0]
         state = torch.cat([(attention @ states)[sets, numbers], mean], dim=1)
@@ -91,13 +90,15 @@ class PatchReader(nn.Module):
         logits = (self.classifier(state) + evidence[sets]).gather(1, table.slots[numbers])
 
         amounts = functional.softplus(self.amounts(states) + _FIRST_AMOUNT) * is_patch
-        by_camera = self.patch_share * (amounts.mT @ in_view)[sets, numbers]
+        amounts = amounts[sets, :, numbers]
+        by_camera = amounts.new_zeros(amounts.shape[0], self.cameras.num_embeddings)
+        by_camera = self.patch_share * by_camera.scatter_add(1, visuals.views[sets], amounts)
         sameness, pointing = (_LR_MULTIPLIER * self.gates(numbers)).unbind(1)
         total = by_camera.sum(1).lerp(by_camera.amax(1), sameness.sigmoid())
         pointer = (_POINTING_SHARPNESS + pointing).unsqueeze(1) * (by_camera + 1e-9).log()
         logits = table.pointed(numbers, logits, pointer.masked_fill(by_camera == 0, NEVER))
 
-        amounts, is_summed = amounts[sets, :, numbers], (table.is_amount | table.points)[numbers]
+        is_summed = (table.is_amount | table.points)[numbers]
         shares = amounts / (amounts.sum(1, keepdim=True) + 1e-12)
         return ReaderOutput(
             table.scores(numbers, logits, (total + ROOT_OFFSET).sqrt()),
