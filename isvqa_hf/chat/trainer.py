@@ -55,6 +55,7 @@ class ChatAssembly(ModelSource):
     """A chat model with new adapters, or with those of an earlier run."""
 
     seen_coco = SEEN_COCO
+    _opened: Any = None
 
     def __init__(
         self, args: ModelArguments, data: DataArguments, checkpoint: Path | None = None
@@ -76,15 +77,11 @@ class ChatAssembly(ModelSource):
         args = training_args
         if not (examples := [example for example in examples if example.agreed_answer]):
             raise IsvqaError("No training question has an answer to learn. Add some.")
-        takes_fp16 = args.precision_was_auto or args.fp16
-        network, processor, _ = open_chat(
-            self.weights,
-            args.precision,
-            args.device,
-            self.args.prompting,
-            takes_fp16,
-            is_trainable=True,
-        )
+        if self._opened is None:  # Once, for all folds.
+            takes_fp16 = args.precision_was_auto or args.fp16
+            how = args.precision, args.device, self.args.prompting, takes_fp16
+            self._opened = open_chat(self.weights, *how, is_trainable=True)
+        network, processor = _sharing_frozen_weights(self._opened[0]), copy.copy(self._opened[1])
         if not self.continues_adapter:
             revision = layout.commit_of(self.weights)  # Adapters fit only the weights they saw.
             network = with_new_adapters(network, self.args.lora_rank or _LORA_RANK, revision)
@@ -101,15 +98,18 @@ class ChatAssembly(ModelSource):
         return model, processor
 
     def untuned(self, tuned: ChatPredictor) -> ChatPredictor | None:
-        """A copy that shares the frozen weights, and whose adapters add nothing."""
+        """A copy whose adapters add nothing."""
         if self.continues_adapter:
             return None
-        frozen = {id(p): p for p in tuned.model.parameters() if not p.requires_grad}
-        model = copy.deepcopy(tuned.model, frozen)
+        model = _sharing_frozen_weights(tuned.model)
         for name, weights in model.named_parameters():
             if "lora_B" in name:
                 weights.detach().zero_()
         return ChatPredictor(model, tuned.processor, tuned.precision)
+
+
+def _sharing_frozen_weights(module: Any) -> Any:
+    return copy.deepcopy(module, {id(p): p for p in module.parameters() if not p.requires_grad})
 
 
 class ChatTrainer(BaseTrainer):

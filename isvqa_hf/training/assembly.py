@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from isvqa_hf.modeling.config import WRITTEN_ANSWER, IsvqaConfig
 from isvqa_hf.modeling.counting.numbers import with_all_numbers
 from isvqa_hf.modeling.counting.settings import has_counting_module
 from isvqa_hf.modeling.loading.warm_start import config_of, family_of, read_weights
+from isvqa_hf.modeling.loading.weights import PretrainedWeights
 from isvqa_hf.modeling.model import IsvqaForQuestionAnswering
 from isvqa_hf.modeling.pretraining import IsvqaForPreTraining
 from isvqa_hf.processing.processor import MAX_QUESTION_TOKENS, IsvqaProcessor
@@ -197,10 +199,10 @@ class Assembly(ModelSource):
             )
         if choosing := next((example for example in examples if example.options), None):
             require_text_scoring(self.plan, choosing.source)
-        earlier = IsvqaProcessor.from_pretrained(str(self.weights)) if self.earlier else None
+        earlier = self._earlier_processor
         priors = AnswerPriors.from_examples(examples)
         answers = self._answers(priors, earlier)
-        extractors = self._extractors(earlier)
+        extractors = self._extractors
         extractor = extractors[MAIN]
         has_parts = bool(extractors.object_names) or any(e.image_count > 1 for e in examples)
         if has_parts and self.backbone.adds_counts and not self.data.answer_vocabulary:
@@ -240,7 +242,7 @@ class Assembly(ModelSource):
         if not (self.from_family_weights and self.backbone.answers_untuned):
             return None
         own = tuned.processor
-        model, processor = load_untuned(str(self.weights), own.extractor)
+        model, processor = load_untuned(str(self.weights), own.extractor, self._pretrained)
         processor.priors, processor.region_budget = own.priors, own.region_budget
         return IsvqaPredictor(model, processor, tuned.device, tuned.precision)
 
@@ -273,12 +275,7 @@ class Assembly(ModelSource):
     ) -> tuple[IsvqaForQuestionAnswering, PreTrainedTokenizerBase]:
         args = self.args
         model_class = IsvqaForPreTraining if self.is_pretraining else IsvqaForQuestionAnswering
-        source = self.weights or (str(args.text_encoder).lower() != "none" and args.text_encoder)
-        weights = None
-        if source:
-            old_answers = args.answer_list and read_answer_list(Path(args.answer_list))
-            weights = read_weights(source, self.backbone.name, old_answers or None)
-
+        weights = self._pretrained
         if weights is None or weights.settings.get("own_vocabulary"):
             questions = [example.question for example in examples]
             tokenizer = vocabulary.word_tokenizer(questions, earlier.tokenizer if earlier else None)
@@ -298,8 +295,22 @@ class Assembly(ModelSource):
         config.set_answers(answers)
         return model_class(config), tokenizer
 
-    def _extractors(self, earlier: IsvqaProcessor | None) -> Extractors:
-        args, counts = self.args, has_counting_module(self.plan)
+    # What follows is read once, for all folds and the untuned model.
+
+    @cached_property
+    def _earlier_processor(self) -> IsvqaProcessor | None:
+        return IsvqaProcessor.from_pretrained(str(self.weights)) if self.earlier else None
+
+    @cached_property
+    def _pretrained(self) -> PretrainedWeights | None:
+        args = self.args
+        source = self.weights or (str(args.text_encoder).lower() != "none" and args.text_encoder)
+        old_answers = args.answer_list and read_answer_list(Path(args.answer_list))
+        return read_weights(source, self.backbone.name, old_answers or None) if source else None
+
+    @cached_property
+    def _extractors(self) -> Extractors:
+        args, earlier, counts = self.args, self._earlier_processor, has_counting_module(self.plan)
         if not self.backbone.reads_images:
             return Extractors(BlankExtractor())
         if args.extractor and not EXTRACTORS[args.extractor].reads_photos:

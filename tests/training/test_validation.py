@@ -1,5 +1,6 @@
 """Training stops by itself, and cross-validates a small table."""
 
+import hashlib
 import json
 import math
 import re
@@ -12,12 +13,14 @@ import torch
 from conftest import write_rooms
 from PIL import Image
 from safetensors.torch import load_file
+from transformers import PreTrainedModel
 
 from isvqa_hf import Example, IsvqaTrainer, IsvqaTrainingArguments
 from isvqa_hf.checklist.questions import Checklist
 from isvqa_hf.metrics.calibration import TEMPERATURES
 from isvqa_hf.training.assembly import Assembly
 from isvqa_hf.training.callbacks import has_stalled
+from isvqa_hf.utils import fingerprints
 
 SMALL = ["--extractor", "blobs", "--text_encoder", "none", "--hidden_size", 32]
 SMALL += ["--language_layers", 1, "--cross_layers", 1, "--precision", "fp32"]
@@ -118,6 +121,26 @@ def test_the_guesser_is_cross_validated_too(isvqa, tmp_path):
 )
 def test_folds_that_cannot_work_are_refused(isvqa, quick, tmp_path, flags, message):
     assert message in isvqa("train", *quick, *flags, "--output_dir", tmp_path).error
+
+
+@pytest.mark.parametrize("chats", [False, True])
+def test_folds_load_and_fingerprint_no_network_again(
+    isvqa, tiny_blip, tiny_chat, tmp_path, monkeypatch, chats
+):
+    def noting(name, function):
+        return lambda *args, **kwargs: calls.append(name) or function(*args, **kwargs)
+
+    model = ["--free_text", "--max_new_tokens", 1] * chats
+    model += ["--model_name_or_path", tiny_chat("llava") if chats else tiny_blip]
+    calls, load = [], noting("load", PreTrainedModel.from_pretrained.__func__)
+    monkeypatch.setattr(PreTrainedModel, "from_pretrained", classmethod(load))
+    monkeypatch.setattr(
+        fingerprints, "hashlib", SimpleNamespace(sha256=noting("hash", hashlib.sha256))
+    )
+    flags = ["--train_file", write_rooms(tmp_path, "t.csv", 6), "--folds", 2, "--max_steps", 1]
+    assert isvqa("train", *model, *flags, "--output_dir", tmp_path / "m").code == 0
+    networks = 1 if chats else 2  # BLIP's tower and its text layers are opened apart.
+    assert (calls.count("load"), calls.count("hash")) == (networks, networks)
 
 
 class Scripted(IsvqaTrainer):
