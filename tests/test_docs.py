@@ -66,6 +66,7 @@ def stand_ins(tiny_bert, tiny_dino, tiny_detr, tiny_vlm, tiny_blip):
         "facebook/dinov2-small": tiny_dino,
         "facebook/dinov2-base": tiny_dino,
         "google/siglip-base-patch16-224": tiny_dino,
+        "google/siglip2-base-patch16-224": tiny_dino,
         "facebook/detr-resnet-50": tiny_detr,
         "Salesforce/blip-vqa-base": tiny_blip,
         "HuggingFaceTB/SmolVLM-256M-Instruct": tiny_vlm,

@@ -72,8 +72,7 @@ def test_an_unfinished_run_goes_on_when_its_command_is_repeated(isvqa):
     assert_answers(isvqa, "unfinished", EXPECTED["unfinished"]["answers"], tolerance=5e-3)
 
 
-def test_a_run_on_the_former_decoder_goes_on_with_that_of_transformers(isvqa, tiny_vlm):
-    shutil.copytree(tiny_vlm, "smolvlm")
+def test_a_run_on_the_former_decoder_goes_on_with_that_of_transformers(isvqa):
     run = EXPECTED["unfinished_vlm"]
     assert IsvqaPredictor.from_pretrained("unfinished_vlm/checkpoint-10")("what?", "rooms/0_0.png")
     result = isvqa(*run["command"].split(), "--no_untuned_fallback")
@@ -82,8 +81,7 @@ def test_a_run_on_the_former_decoder_goes_on_with_that_of_transformers(isvqa, ti
     assert_answers(isvqa, "unfinished_vlm", run["answers"], tolerance=2e-3)
 
 
-def test_a_run_on_blip_goes_on(isvqa, tiny_blip):
-    shutil.copytree(tiny_blip, "tiny_blip")
+def test_a_run_on_blip_goes_on(isvqa):
     run = EXPECTED["unfinished_blip"]
     result = isvqa(*run["command"].split())
     assert result.code == 0, result.err

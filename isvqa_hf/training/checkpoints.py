@@ -24,7 +24,7 @@ from isvqa_hf.utils.checksums import (
     is_intact,
     save_weights,
 )
-from isvqa_hf.utils.files import PathLike, flush, read_json, write_json
+from isvqa_hf.utils.files import flush, read_json, write_json
 from isvqa_hf.utils.model_folder import FORMAT_VERSION, require_known_version
 
 SEAL_FILE = "whole.json"
@@ -224,6 +224,11 @@ def save_model(
         (folder / stale).unlink(missing_ok=True)
     processor.save_pretrained(folder)
     add_checksums(layout.weight_files(folder))
+    if previous:  # After a resume, the extractors do not know that it has their weights.
+        for path in layout.weight_files(folder):
+            twin = previous / path.relative_to(folder)
+            if path.parent != folder and _can_share([twin]) and checksum(twin) == checksum(path):
+                _share(twin, path)
 
 
 def _save_shards(model: Any, frozen: set[str], folder: Path, previous: Path | None) -> None:
@@ -253,8 +258,10 @@ def _can_share(paths: list[Path]) -> bool:
     return bool(paths) and all(path.is_file() and is_intact(path) for path in paths)
 
 
-def _share(source: PathLike, target: PathLike) -> None:
-    Path(target).unlink(missing_ok=True)
+def _share(source: Path, target: Path) -> None:
+    if target.exists() and target.samefile(source):
+        return
+    target.unlink(missing_ok=True)
     try:
         os.link(source, target)
     except OSError:  # Another disk, or one without hard links, such as exFAT or a mounted bucket.

@@ -139,8 +139,8 @@ def test_folds_load_and_fingerprint_no_network_again(
     )
     flags = ["--train_file", write_rooms(tmp_path, "t.csv", 6), "--folds", 2, "--max_steps", 1]
     assert isvqa("train", *model, *flags, "--output_dir", tmp_path / "m").code == 0
-    networks = 1 if chats else 2  # BLIP's tower and its text layers are opened apart.
-    assert (calls.count("load"), calls.count("hash")) == (networks, networks)
+    # BLIP's tower and its text layers are opened apart. A chat model's tower has its own digest.
+    assert (calls.count("load"), calls.count("hash")) == ((1, 0) if chats else (2, 2))
 
 
 class Scripted(IsvqaTrainer):
