@@ -220,7 +220,7 @@ class IsvqaForQuestionAnswering(AdaptedModel):
             return IsvqaOutput(answer_loss(logits, labels), logits, amounts=amounts)
 
         losses_of(self.config, for_training=True)
-        if missing := set(self.batch_fields) - loss_inputs.keys():
+        if missing := set(self.batch_fields) - set(loss_inputs):
             raise IsvqaError(f"Training needs {min(missing)} in each batch. IsvqaTrainer adds it.")
         one_to_one = torch.arange(len(labels), device=labels.device)
         context = LossContext(

@@ -9,11 +9,13 @@ import torch
 import transformers as hf
 from PIL import Image
 from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from isvqa_hf import IsvqaError, IsvqaForQuestionAnswering, IsvqaPredictor, RegionStore
 from isvqa_hf.data.sources import read_examples
 from isvqa_hf.modeling.backbones.blip.extractor import BlipPatchExtractor
 from isvqa_hf.modeling.loading import warm_start
+from isvqa_hf.modeling.loading.weights import WORDS
 from isvqa_hf.utils import caches, fingerprints, kernels
 from isvqa_hf.vision.extractors import BlobExtractor, DetectorExtractor, GridExtractor
 from isvqa_hf.vision.extractors.network import IMAGENET
@@ -159,6 +161,23 @@ def test_folds_share_frozen_weights_and_their_fingerprint(tiny_blip, monkeypatch
     assert fingerprints.weights_fingerprint(second.backbone.frozen_reader().weights) == expected
     second.train_words(True)
     assert second.backbone.words.weight.data_ptr() not in places[0]
+
+
+def test_no_random_numbers_are_drawn_for_weights_that_are_loaded(tiny_blip, monkeypatch):
+    weights = warm_start.read_weights(tiny_blip, None, None)
+    monkeypatch.setattr(warm_start, "_WORTH_SKIPPING", weights.tensors[WORDS].numel())
+    drawn = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func in (torch.ops.aten.normal_.default, torch.ops.aten.uniform_.default):
+                drawn.append(args[0].shape)
+            return func(*args, **kwargs or {})
+
+    with Watch():
+        IsvqaForQuestionAnswering.from_weights(weights, ["red", "no"], {"head_only": True})
+    assert drawn
+    assert weights.tensors[WORDS].shape not in drawn
 
 
 def test_a_new_layer_of_a_loaded_shape_still_gets_its_random_start():

@@ -174,13 +174,7 @@ def adapt_config(
 
 Model = TypeVar("Model", bound=nn.Module)
 _WORTH_SKIPPING = 2**16  # Elements.
-_DRAWS = {
-    Tensor.uniform_,
-    Tensor.normal_,
-    nn.init.uniform_,
-    nn.init.normal_,
-    nn.init.kaiming_uniform_,
-}
+_DRAWS = ("uniform_", "normal_", "kaiming_uniform_")  # By name, since transformers wraps them.
 
 
 class _SkippedDraws(TorchFunctionMode):
@@ -190,11 +184,10 @@ class _SkippedDraws(TorchFunctionMode):
         self.skipped: dict[int, Tensor] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if (
-            func in _DRAWS
-            and (tensor := args[0] if args else kwargs["tensor"]).shape in self.shapes
-        ):
-            return self.skipped.setdefault(tensor.data_ptr(), tensor)
+        if getattr(func, "__name__", None) in _DRAWS:
+            tensor = args[0] if args else kwargs["tensor"]
+            if tensor.shape in self.shapes:
+                return self.skipped.setdefault(tensor.data_ptr(), tensor)
         return func(*args, **kwargs or {})
 
 
