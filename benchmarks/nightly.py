@@ -11,7 +11,6 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -48,11 +47,15 @@ def write_sets(folder: Path, numbers: Iterable[int]) -> None:
             path.write_bytes(path.read_bytes()[:400])
 
 
+def processor_seconds() -> float:
+    return os.times().children_user + os.times().children_system
+
+
 def night(folder: Path, label: str, table: str, kill_at: int = 0) -> tuple[int, int]:
     """The exit status, and the number of answers that were computed."""
     (folder / "calls").write_bytes(b"")
     flags = "--photos photos --name_pattern {set}_{camera} --questions questions.txt --table"
-    start = time.perf_counter()
+    start = processor_seconds()
     done = subprocess.run(
         [sys.executable, "-m", "isvqa_hf", "predict", "system.py:answer", *flags.split(), table],
         cwd=folder,
@@ -61,7 +64,7 @@ def night(folder: Path, label: str, table: str, kill_at: int = 0) -> tuple[int, 
         check=False,
     )
     calls = (folder / "calls").stat().st_size
-    print(f"| {label} | {calls:,} | {time.perf_counter() - start:.1f} | {done.returncode} |")
+    print(f"| {label} | {calls:,} | {processor_seconds() - start:.1f} | {done.returncode} |")
     return done.returncode, calls
 
 
@@ -78,7 +81,7 @@ def measure(folder: Path, sets: int) -> None:
     broken, size = len(range(7, sets, BROKEN_EVERY)), len(QUESTIONS)
     total, half = (sets - broken) * size, sets // 2 * size
 
-    print("| Run | Answers computed | Seconds | Exit status |\n|---|---:|---:|---:|")
+    print("| Run | Answers computed | Processor seconds | Exit status |\n|---|---:|---:|---:|")
     assert night(folder, "Unbroken", "unbroken.xlsx") == (1, total)
     assert night(folder, "Killed in the middle", "answers.xlsx", half + 1) == (-9, half + 1)
     assert night(folder, "Going on", "answers.xlsx") == (1, total - half)
