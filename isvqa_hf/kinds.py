@@ -49,8 +49,11 @@ _UNITS = {
 # Digits inside a word, a range, a fraction or a time of day are no amount.
 _NUMBER = re.compile(
     r"(?<![\w.,/:^-])(?P<sign>-?)(?:(?P<grouped>[1-9]\d{0,2}(?:,\d{3}){1,4}(?:\.\d+)?)"
-    r"|(?P<plain>\d{1,15}(?:[.,]\d+)?|\.\d+))(?![.,/:^-]?\d) ?(?P<unit>%|°?[^\W\d_]*)"
+    r"|(?P<plain>(?:\d{1,15}(?:[.,]\d+)?|\.\d+)(?:[eE][-+]?\d\d?)?))(?![.,/:^-]?\d)"
+    r" ?(?P<unit>%|°?[^\W\d_]*)"
 )
+_SPACED_THOUSANDS = re.compile(r"(-?[1-9]\d{0,2}(?: \d{3}){1,4})((?:[.,]\d+)?\D*)")
+_WIDE_SIGNS = str.maketrans("\uff3b\uff3d\uff5c\uff1a\uff1f", "[]|:?")
 _CURRENCIES = "$€£¥₹"
 _ASKS_FOR_MEASURE = re.compile(r"\bhow\s+\w", re.I)
 _ASKS_FOR_NAME = re.compile(r"^\W*(\w+\s+)?which\b", re.I)
@@ -120,8 +123,7 @@ class Kind:
     def spelling_of(self, label: str) -> str | None:
         """As `fit`, but a label must be an answer and nothing more: "not apple" is no apple."""
         if self.name == "amount":
-            amount = _amount_in(label)
-            return self.fit(label) if amount and amount.is_bare else None
+            return self.fit(label) if is_amount(label) else None
         if self.name == "text":
             return label
         spelt = answer_key(label, "Is it?") if self.name == "yes_no" else label
@@ -143,6 +145,8 @@ def _amount_in(text: str) -> _Amount | None:
     if (count := parse_count(text)) is not None:
         return _Amount(count, "", True)
     text = plain_text(text).replace("\u2212", "-").replace("\u2013", "-").strip(" .*")
+    if spaced := _SPACED_THOUSANDS.fullmatch(text):
+        text = spaced[1].replace(" ", "") + spaced[2]
     found = list(_NUMBER.finditer(text))
     if not found:
         # "One" is as often a pronoun, as in "the left one".
@@ -173,6 +177,12 @@ def amount_of(text: str, unit: str = "") -> float | None:
     return amount.value * given[1] / wanted[1] if given[0] == wanted[0] else None
 
 
+def is_amount(label: str) -> bool:
+    """Whether it is a number, with at most a unit beside it."""
+    amount = _amount_in(label)
+    return bool(amount and amount.is_bare)
+
+
 def amount_text(amount: float) -> str:
     """Without an exponent or needless zeros: 150, 0.25."""
     return format(Decimal(f"{amount + 0.0:.12g}"), "f")
@@ -189,10 +199,11 @@ def split_kind(question: str, source: str) -> tuple[str, Kind | None]:
 
     Other brackets, such as those of an interval, are part of the question.
     """
-    if not (brackets := "]" in question[-8:] and _BRACKETS.search(question)):
+    narrow = question if question.isascii() else question.translate(_WIDE_SIGNS)
+    if not (brackets := "]" in narrow[-8:] and _BRACKETS.search(narrow)):
         return question, None
     wording, written = question[: brackets.start()].rstrip(), brackets[1].strip()
-    if "?" in question[brackets.end(1) :]:
+    if "?" in narrow[brackets.end(1) :]:
         wording = wording.rstrip("?") + "?"
     if not wording:
         return question, None

@@ -1,13 +1,19 @@
 """What can be said against questions without opening a photo."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from isvqa_hf.data.reading import Problems
+from isvqa_hf.kinds import is_amount, question_key
 from isvqa_hf.records import Example
 
 _FEWEST_GROUPS = 5
+_MOST_STRAY_LABELS = 0.1
+_DIGIT = re.compile(r"\d")
+_DECIMAL_COMMA = re.compile(r"-?(\d+,\d{1,2}|0,\d+)(?![\d,])")
+_THREE_DIGITS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}(?![\d,])")
 
 
 def note_missing_answers(examples: Sequence[Example], problems: Problems) -> None:
@@ -65,6 +71,35 @@ def note_few_groups(training: Sequence[Example], problems: Problems) -> None:
             f"its `group` column has only {len(names)} different names, and validation keeps each "
             "whole. If they do not say which sets belong together, give --columns group=none.",
         )
+
+
+def note_doubtful_amounts(examples: Sequence[Example], problems: Problems) -> None:
+    """Labels that are nearly all numbers, or numbers whose separators can be read in two ways."""
+    labelled = defaultdict(list)
+    for example in examples:
+        if len(example.answers) == 1 and not example.options:
+            labelled[question_key(example.question)].append(example)
+    for own in labelled.values():
+        if not any(_DIGIT.search(example.answers[0]) for example in own):
+            continue
+        others = [example for example in own if not is_amount(example.answers[0])]
+        if 0 < len(others) <= _MOST_STRAY_LABELS * len(own) and not any(e.kind for e in own):
+            problems.warning(
+                "not a number",
+                others[0].source,
+                f"the answer {others[0].answers[0][:60]!r} is no number, though most others to "
+                f"{own[0].question[:60]!r} are. Mend or remove it if they are amounts.",
+            )
+        comma = next((e for e in own if _DECIMAL_COMMA.match(e.answers[0])), None)
+        unclear = comma and next((e for e in own if _THREE_DIGITS.match(e.answers[0])), None)
+        if comma and unclear and not others:
+            problems.error(
+                "bad row",
+                unclear.source,
+                f"{unclear.answers[0][:60]!r} may have thousands or decimals, since {comma.source} "
+                "has a decimal comma. Write the numbers with decimal points, and with no other "
+                "separator.",
+            )
 
 
 def photo_places(examples: Sequence[Example]) -> dict[str, str]:

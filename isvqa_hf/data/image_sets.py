@@ -14,6 +14,7 @@ from isvqa_hf.data.photo_paths import coco_name, without_suffix
 from isvqa_hf.data.photos import is_blank, keys_by_content
 from isvqa_hf.data.reading import Problems
 from isvqa_hf.records import Example
+from isvqa_hf.text import plain_text
 from isvqa_hf.utils.files import read_json, write_json
 from isvqa_hf.utils.model_folder import SEEN_FILE
 
@@ -111,7 +112,7 @@ class SeenPhotos:
 
 def group_key(example: Example) -> str | None:
     """Equal for a group's name in any letter case, and unlike any photo's key."""
-    return f"group:{example.group.casefold()}" if example.group else None
+    return f"group:{plain_text(example.group).casefold()}" if example.group else None
 
 
 def photo_marks(examples: Iterable[Example], keys: Mapping[str, str]) -> frozenset[str]:

@@ -252,6 +252,14 @@ def test_a_label_must_fit_its_written_kind(read, question, answer, message):
         read(["images", question], ["a", answer])
 
 
+def test_unclear_separators_are_refused_and_a_stray_word_is_named(read, caplog):
+    with pytest.raises(IsvqaError, match="row 3: '1,250' may have thousands or decimals"):
+        read(["images", "Mass? [number: kg]"], ["a", "0,75"], ["b", "1,250"])
+    assert read(["images", "Mass? [number]"], ["a", "0.75"], ["b", "1,250"])[1].answers == ("1250",)
+    read(["images", "Mass?"], ["a", "n/a"], *(["b", n] for n in range(1, 10)))
+    assert "row 2: the answer 'n/a' is no number" in caplog.text
+
+
 ANSWERED = ["images", "Dry?", "Mass? [number: g]", "checked", "model (Dry?)", "model (Mass?)"]
 
 

@@ -88,7 +88,8 @@ def missing_column(
 def missing_header(
     table: object, rows: Iterable[Sequence[object]], reading: ReadOptions
 ) -> IsvqaError:
-    widest = list(map(str, max([(), *rows], key=len)))
+    lines: list[Sequence[object]] = [(), *rows]
+    widest = [str(cell) for cell in max(lines, key=len)]
     if reading.header_names == ["question"] and any(map(is_question, widest)):
         return missing_column(table, column_name(reading.renamed.get("image", "image")), widest)
     wanted = column_name(reading.header_names[0])

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
+from isvqa_hf.data.checks import note_doubtful_amounts
 from isvqa_hf.data.photo_paths import in_camera_places, photo_name, with_pages
 from isvqa_hf.data.reading import ColumnUse, Problems, ReadOptions
 from isvqa_hf.data.tables.base import (
@@ -114,6 +115,7 @@ def table_examples(table: Table, reading: ReadOptions, first_position: int = 0) 
         raise IsvqaError(f"{table.name}: there is a header but no rows. Add some.")
     if choices:
         examples = with_option_answers(examples, reading.problems, people.names == [_POSITION])
+    note_doubtful_amounts(examples, reading.problems)
     return _in_camera_places(_kept_to_kinds(examples, reading.problems), finder.folders)
 
 
