@@ -22,6 +22,7 @@ from isvqa_hf.data.tables.arrow import (
 )
 from isvqa_hf.data.tables.base import Table, text_of
 from isvqa_hf.data.tables.examples import table_examples
+from isvqa_hf.data.tables.journal import require_up_to_date
 from isvqa_hf.data.tables.json_rows import Document
 from isvqa_hf.data.tables.unfolding import unfold_chats, unfold_tasks
 from isvqa_hf.data.tables.wide import unfold_checklist
@@ -107,6 +108,8 @@ def open_file(name: Path, reading: ReadOptions) -> Table | list[tuple[JsonReader
     read = TABLE_READERS.get(format_suffix(path), open_json)
     if sheet and read is not read_xlsx:
         raise IsvqaError(f"{path} has no sheets or splits. Leave out :{sheet}")
+    if path.suffix.lower() == ".csv":
+        require_up_to_date(path, reading)
     opened = read_xlsx(path, reading, sheet) if sheet else read(path, reading)
     return replace(opened, folder=path.parent) if isinstance(opened, Table) else opened
 
