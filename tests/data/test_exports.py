@@ -40,9 +40,8 @@ def test_below_the_supported_threshold_it_abstains(isvqa, trained, rooms, tmp_pa
 
     model = shutil.copytree(trained, tmp_path / "model")
     saved = json.loads((model / "calibration.json").read_text())
-    saved["curve"] = [
-        {"confidence": (scores[9] + scores[10]) / 2, "coverage": 0.7, "error_bound": 0.1}
-    ]
+    point = {"confidence": (scores[9] + scores[10]) / 2, "coverage": 0.7, "error": 0.0}
+    saved |= {"curve": [point | {"error_bound": 0.1}], "per_question": []}
     (model / "calibration.json").write_text(json.dumps(saved))
     assert isvqa("predict", model, *data, "--max_error", 0.1).json["abstained"] == 10
     room, side = divmod(min(range(36), key=lambda row: found[row]["score"]), 2)
