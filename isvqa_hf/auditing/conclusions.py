@@ -140,7 +140,7 @@ def thresholds_shown(thresholds: Iterable[float | None]) -> dict[float | None, s
     """When to hand over, with the digits that tell thresholds from each other and from 100%."""
     values = {value for value in thresholds if value}
     for digits in range(16):
-        shown = {value: f"below {value:.{digits}%}" for value in values}
+        shown: dict[float | None, str] = {value: f"below {value:.{digits}%}" for value in values}
         is_exact = all(abs(round(v, digits + 2) - v) <= (1 - v) / 20 for v in values)
         if is_exact and len(set(shown.values())) == len(values):
             break

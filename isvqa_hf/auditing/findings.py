@@ -66,7 +66,7 @@ class Findings:
     shows_lp: bool
     lp_score: float | None
     leaks: dict[str, int] | None  # Questions with a photo or group of training, or of validation.
-    without_leaks: Estimate | None  # The accuracy on the other questions, if some leak.
+    without_leaks: Estimate | None  # The accuracy or closeness on the other questions.
     per_kind: dict[str, Estimate]
     per_frequency: dict[str, Estimate]
     per_count: dict[str, Estimate]
@@ -92,7 +92,7 @@ class Findings:
         }
         leaks = [
             f"Leak: {count:,} of the {self.accuracy.count:,} questions have a photo or a group "
-            f"that {what[part]}, so these figures flatter it."
+            f"that {what[part]}, or a near copy of one, so these figures flatter it."
             for part, count in (self.leaks or {}).items()
             if count
         ]
@@ -167,7 +167,7 @@ def analyze(
         shows_lp=is_free or lp,
         lp_score=prior.score if prior and prior.per_type else None,
         leaks=leaked and {part: int(mask.sum()) for part, mask in leaked.items()},
-        without_leaks=_without_leaks(asked, earned, leaked) if leaked else None,
+        without_leaks=_without_leaks(asked, merits, leaked) if leaked else None,
         seen_in_pretraining=evidence.seen_coco if any(map(is_coco, evidence.photo_keys)) else None,
         per_kind=_per_kind(asked, earned),
         per_frequency=dict(sorted(resampler.accuracies(earned, frequencies).items())),
@@ -217,7 +217,7 @@ def _baseline_answers(
 
 def _amounts(asked: Questionnaire, evidence: Evidence) -> dict[str, list[list[float]]]:
     true, given = asked.breakdown.true_amounts, asked.breakdown.amounts(evidence.answers)
-    found = {}
+    found: dict[str, list[list[float]]] = {}
     for name, rows in asked.breakdown.members.items():
         known = np.array(rows)[np.isfinite(true[rows] + given[rows])]
         if len(known) and len(found) < _AMOUNTS_SHOWN:

@@ -177,7 +177,8 @@ def _replies(
     examples = [asked.examples[position] for position in positions[:attended]]
     attention = system.attend(examples) if system.attend else []
     right, replies = asked.are_right(system.answers).tolist(), []
-    for position, regions in zip_longest(positions, attention, fillvalue=[]):
+    attention += [[]] * (len(positions) - len(attention))
+    for position, regions in zip(positions, attention, strict=True):
         own, heat = system.predictions[position], _heat_maps(regions)
         replies.append(
             Reply(

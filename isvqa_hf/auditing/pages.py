@@ -64,7 +64,8 @@ def as_json(figures: Findings | Comparison) -> dict[str, Any]:
 
 def write_report(page: Path, findings: Findings, gallery: Gallery, data_name: str) -> None:
     rows, questions = findings.handover or [], list(findings.per_question.values())
-    thresholds = [kept.confidence for row in rows for kept in (row, *row.per_question.values())]
+    thresholds = [row.confidence for row in rows]
+    thresholds += [kept.confidence for row in rows for kept in row.per_question.values()]
     shown = [q for n, q in enumerate(questions) if n < TYPES_SHOWN or q.alert or not q.is_type]
     parts = {
         "conclusions": conclusions_of(findings),

@@ -98,7 +98,7 @@ def _amounts(
         # Counts fall on the same spots, so a dot's size says how many it holds.
         spots, counts = np.unique([point[:2] for point in points], axis=0, return_counts=True)
         sizes = 10 + 130 * (counts - 1) / max(counts.max() - 1, 12)
-        axes.scatter(*spots.T, sizes, BLUE, alpha=0.7, linewidths=0, zorder=3)
+        axes.scatter(spots[:, 0], spots[:, 1], sizes, BLUE, alpha=0.7, linewidths=0, zorder=3)
         ends = min(*axes.get_xlim(), *axes.get_ylim()), max(*axes.get_xlim(), *axes.get_ylim())
         unit = f" ({label(amount.unit, 24)})" if amount.unit else ""
         axes.set(xlim=ends, ylim=ends, xlabel=f"true{unit}", ylabel=f"predicted{unit}")

@@ -344,8 +344,7 @@ class Breakdown:
         for name, rows in self.members.items():
             kind, is_type = self.kinds[name], name not in self.questions
             sizes = np.bincount(class_of := self.classes[name])
-            commonest = [self.truths[rows[int(sizes[class_of].argmax())]]] * len(rows)
-            constant = np.array(credits(commonest, [self.examples[n] for n in rows], self.rule))
+            constant = self._always(self.truths[rows[int(sizes[class_of].argmax())]], rows)
             guessing = constant if guessed is None else guessed[rows]
             rival = guessing if is_type else constant  # A type's wording may give more away.
             # Each contest sets the model's mistakes beside guessing's.
@@ -388,6 +387,17 @@ class Breakdown:
                 **parts,
             )
         return found
+
+    def _always(self, answer: str, rows: list[int]) -> NDArray[Any]:
+        """The credits of one answer throughout. Where it is no option, those of a random pick."""
+        examples = [self.examples[n] for n in rows]
+        earned = credits([answer] * len(rows), examples, self.rule)
+        return np.array(
+            [
+                credit if answer in e.options or not e.options else 1 / len(e.options)
+                for credit, e in zip(earned, examples, strict=True)
+            ]
+        )
 
     def _share_held(
         self, rows: NDArray[Any], intervals: Sequence[Sequence[float] | None]

@@ -151,7 +151,9 @@ def score(
             or else its photos' paths, so that scoring opens no photo.
         guesses: The guessing baseline's answers, where `priors` have seen these questions.
     """
-    replies = [own if isinstance(own, Mapping) else {"answer": own} for own in predictions]
+    replies: list[Mapping[str, Any]] = [
+        own if isinstance(own, Mapping) else {"answer": own} for own in predictions
+    ]
     earned = np.array(credits([reply["answer"] for reply in replies], examples, rule))
     answers = [
         chosen_option(r["answer"], e.options) for r, e in zip(replies, examples, strict=True)

@@ -137,6 +137,13 @@ def test_it_always_says_how_many_replies_picked_no_option():
     assert "0 of 4 replies picked no option" in str(Summary(score(["B"] * 4, examples)))
 
 
+def test_picking_options_at_random_does_not_beat_guessing():
+    options = [(f"cat {n}", f"dog {n}") for n in range(100)]
+    examples = [Example("", "Which?", (own[0],), own[:1], options=own) for own in options]
+    [own] = question_figures(["A", "B"] * 50, examples).values()
+    assert (own.accuracy, own.guessing_accuracy, own.only_guesses) == (50, 50.5, True)
+
+
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(st.lists(st.tuples(*[st.sampled_from(["cat", "dog", "owl"])] * 2), min_size=2, max_size=40))
 def test_the_figures_agree_with_a_confusion_matrix(pairs):
