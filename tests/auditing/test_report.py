@@ -268,6 +268,7 @@ def long_report(isvqa, tmp_path):
     """Forty sure mistakes and five unsure ones about cats, and thirty right answers about dogs."""
     for number in range(75):
         Image.new("RGB", (40, 30), (number, 9, 9)).save(tmp_path / f"{number}.png")
+    Image.linear_gradient("L").save(tmp_path / "74.png")  # A picture of one colour is no leak.
     rows = [("which cat is it", "tom", "kit", 0.6 if n < 40 else 0.2) for n in range(45)]
     rows += [("which dog " + "x" * 50, "rex", "rex", 0.9)] * 30
     flags = write_case(tmp_path, rows, lambda n: f"{n}.png|{n % 45}.png")
