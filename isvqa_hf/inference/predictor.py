@@ -26,6 +26,7 @@ from isvqa_hf.inference.decoding import (
 from isvqa_hf.inference.kv_cache import CACHE_BYTES, SetCache
 from isvqa_hf.inference.protocol import Answer, Explanation, Predictor, TrainingRecord
 from isvqa_hf.inference.untuned import load_untuned
+from isvqa_hf.kinds import TEXT
 from isvqa_hf.metrics.calibration import TEMPERATURES, Calibration
 from isvqa_hf.metrics.wording import FamiliarWording
 from isvqa_hf.modeling.combinations import require_text_scoring
@@ -135,6 +136,20 @@ class IsvqaPredictor(Predictor):
     @property
     def familiar(self) -> FamiliarWording | None:
         return self.processor.familiar
+
+    def with_kinds(self, examples: Sequence[Example]) -> Sequence[Example]:
+        """A saved list of photos' numbers grows with a set that is larger than any in training."""
+        asked, checklist = list(super().with_kinds(examples)), self.checklist
+        if not (checklist and checklist.set_sizes and self.model.backbone.adds_counts):
+            return asked
+        largest = max(checklist.set_sizes)
+        numbers = set(map(str, range(largest + 1)))
+        for row, example in enumerate(asked):
+            kind = checklist.kind_of(example.question) if example.image_count > largest else TEXT
+            if kind == example.kind and kind.answers and numbers.issuperset(kind.answers):
+                more = map(str, range(largest + 1, example.image_count + 1))
+                asked[row] = replace(example, kind=replace(kind, answers=(*kind.answers, *more)))
+        return asked
 
     @torch.inference_mode()
     def answer_set(

@@ -58,7 +58,7 @@ def test_predict_equals_asking(predictor, rooms):
 def test_limits(predictor, photos):
     for question, images, message in [
         (" ", photos, "blank"),
-        ("q" * 2001, photos, "limit is 2,000"),
+        ("q" * 100_001, photos, "limit is 100,000"),
         ("caf\udce9", photos, "not UTF-8"),
         ("q", [], "no image"),
         ("q", photos * 33, "limit is 64"),
