@@ -1,5 +1,6 @@
 """The snippets and commands that the docs show, run on small data with tiny pretrained models."""
 
+import ast
 import base64
 import csv
 import json
@@ -99,8 +100,10 @@ def desk(trained, rooms, stand_ins, tmp_path, monkeypatch):
 def test_python_in_the_docs_runs_and_gives_the_figures_it_shows(name, desk):
     names = {}
     exec(SNIPPETS[name], names)
-    for expression, figure in re.findall(r"^(.+)  # ([\d.]+)$", SNIPPETS[name], re.M):
-        assert eval(expression, names) == pytest.approx(float(figure), abs=0.01)
+    lines = SNIPPETS[name].splitlines()
+    for node in ast.parse(SNIPPETS[name]).body:
+        if figure := re.search(r"  # ([\d.]+)$", lines[node.end_lineno - 1]):
+            assert eval(ast.unparse(node), names) == pytest.approx(float(figure[1]), abs=0.01)
 
 
 def write_other_data(desk):
@@ -164,6 +167,7 @@ def test_commands_in_the_docs_run(name, isvqa, desk, hub, monkeypatch):
             shutil.rmtree(words[words.index("--output_dir") + 1], ignore_errors=True)
             words += ["--max_steps", "2"]
         words += ["--port", "0"] * (words[0] in ("serve", "label"))
+        words += ["--max_error", "0.3"] * ("--max_error" in words)  # All that 36 questions support.
         words += ["--scenes", "3"] * (words[0] == "demo")
         result = isvqa(*words)
         assert result.code == 0, result.err

@@ -37,7 +37,7 @@ from isvqa_hf.metrics.wording import FamiliarWording
 from isvqa_hf.modeling.backbones.smolvlm.weights import DEFAULT_WEIGHTS
 from isvqa_hf.records import Example
 from isvqa_hf.text import answer_key
-from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
+from isvqa_hf.training.arguments import INT8_REFUSAL, DataArguments, IsvqaTrainingArguments
 from isvqa_hf.training.base import BaseTrainer
 from isvqa_hf.training.model_arguments import ModelArguments, PretrainingArguments
 from isvqa_hf.training.parsing import FREE_TEXT_DEFAULTS
@@ -75,6 +75,8 @@ class ChatAssembly(ModelSource):
         self, examples: Sequence[Example], training_args: IsvqaTrainingArguments
     ) -> tuple[ChatModel, ChatProcessor]:
         args = training_args
+        if args.precision == "int8":
+            raise IsvqaError(INT8_REFUSAL)
         if not (examples := [example for example in examples if example.agreed_answer]):
             raise IsvqaError("No training question has an answer to learn. Add some.")
         if self._opened is None:  # Once, for all folds.

@@ -26,6 +26,7 @@ from isvqa_hf.utils.flags import flag, require_at_least, require_shares
 logger = logging.getLogger(__name__)
 
 LOGGING_STEPS = 100
+INT8_REFUSAL = "int8 is for frozen networks, and this backbone learns. Train with --precision auto."
 _FEWEST_STEPS = 400
 _PATIENCE, _PATIENCE_SHARE = 3, 0.2
 _SHARDING_FLAGS = ("fsdp", "deepspeed", "parallelism_config")
@@ -93,7 +94,7 @@ class IsvqaTrainingArguments(TrainingArguments):
     precision: str = flag(
         "auto",
         "The number format to compute in (default: auto, which is bf16 where it is native).",
-        choices=hardware.PRECISIONS,
+        choices=hardware.INFERENCE_PRECISIONS,
     )
     accuracy_rule: str = flag(
         "auto",
@@ -297,8 +298,6 @@ class IsvqaTrainingArguments(TrainingArguments):
             seed=0,
         )
         require_shares(self, "label_smoothing_factor")
-        if self.precision == "int8":
-            raise IsvqaError("int8 is for inference. Train with --precision auto.")
         if 0 in (self.max_steps, self.num_train_epochs):
             raise IsvqaError("Nothing would be trained. Raise --max_steps or --num_train_epochs.")
         if (self.precision == "fp32" and self.bf16) or (self.precision == "bf16" and self.fp16):

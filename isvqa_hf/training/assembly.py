@@ -216,7 +216,7 @@ class Assembly(ModelSource):
 
         model, tokenizer = self._model(answers, examples, settings, earlier)
         if not model.config.own_vocabulary:
-            model.get_input_embeddings().requires_grad_(args.train_word_embeddings)
+            model.train_words(args.train_word_embeddings)
             loaded = model.loading_report.loaded if model.loading_report else []
             for name, loss in model.losses.items():
                 if not any(tensor.startswith(f"losses.{name}.") for tensor in loaded):

@@ -25,7 +25,7 @@ from isvqa_hf.processing.batching import SetCollator, rows_by_set, set_order
 from isvqa_hf.processing.processor import IsvqaProcessor
 from isvqa_hf.records import Example
 from isvqa_hf.training import checkpoints, splitting
-from isvqa_hf.training.arguments import IsvqaTrainingArguments
+from isvqa_hf.training.arguments import INT8_REFUSAL, IsvqaTrainingArguments
 from isvqa_hf.training.assembly import Assembly
 from isvqa_hf.training.base import BaseTrainer
 from isvqa_hf.training.batches import LossCollator, training_data
@@ -77,6 +77,10 @@ class IsvqaTrainer(BaseTrainer):
         if self.training:
             losses_of(model.config, for_training=True)
             model.restore_lora()
+            if args.precision == "int8" and (
+                model.config.lora_rank or not model.backbone.is_frozen
+            ):
+                raise IsvqaError(INT8_REFUSAL)
         if choosing := next((example for example in self.validation if example.options), None):
             require_text_scoring(model.config, choosing.source)
         args.fit_defaults(len(self.training) or 1, model.config)

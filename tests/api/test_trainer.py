@@ -181,3 +181,21 @@ def test_a_chat_model_is_taught_the_answer_without_its_reasoning(tiny_chat, trai
     args = TrainingArguments(tmp_path)
     trainer = ChatTrainer(tiny_chat("llava"), args, train_dataset=reasoned, validation_fraction=0)
     assert list(trainer.train_dataset["reply"]) == list(few["answer"])
+
+
+def test_int8_is_for_a_frozen_backbone_alone(tiny_blip, train, tmp_path):
+    args = IsvqaTrainingArguments(tmp_path, precision="int8", use_cpu=True, max_steps=1)
+    with pytest.raises(IsvqaError, match="int8 is for frozen networks"):
+        IsvqaTrainer(tiny_blip, args, train_dataset=train.select(range(12)), lora_rank=2)
+    trainer = IsvqaTrainer(tiny_blip, args, train_dataset=train.select(range(12)))
+    assert trainer.train().training_loss > 0
+
+
+def test_a_fold_that_trains_the_words_leaves_them_to_the_next(tiny_blip, train, tmp_path):
+    args = IsvqaTrainingArguments(tmp_path, max_steps=2, learning_rate=0.1)
+    flags = {"head_only": True, "train_word_embeddings": True}
+    trainer = IsvqaTrainer(tiny_blip, args, train_dataset=train.select(range(12)), **flags)
+    before = trainer.model.get_input_embeddings().weight.clone()
+    with trainer.trained_on(trainer.training) as fold:
+        assert not torch.equal(fold.model.get_input_embeddings().weight, before)
+    assert torch.equal(trainer.model.get_input_embeddings().weight, before)
