@@ -157,7 +157,7 @@ def main() -> None:
     learn.add_argument("table", help="A checklist's true answers.")
     learn.add_argument("--sets", type=int, default=60)
     learn.add_argument("--seconds", type=float, default=5, help="Of looking at each set.")
-    learn.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    learn.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2, 3, 4])
     timed.add_argument("--sets", type=int, default=10_000)
     learn.set_defaults(run=learning)
     timed.set_defaults(run=saving)

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no_learning",
         action="store_true",
-        help="Do not learn from the labels, and so load no encoders (default: off).",
+        help="Do not learn from the labels, and so load no encoder (default: off).",
     )
     parser.add_argument("--seed", type=int, default=0, help="The seed of the order (default: 0).")
     options.add_encoding(parser)

@@ -64,8 +64,8 @@ def add_arguments(parser: argparse.ArgumentParser, port: int) -> None:
     parser.add_argument(
         "--host",
         default="127.0.0.1",
-        help="The address to listen on (default: 127.0.0.1, which only this machine can reach). "
-        "Any other needs the token in the printed link.",
+        help="The address to listen on. Beyond loopback, the token in the printed link is needed "
+        "(default: 127.0.0.1, which only this machine can reach).",
     )
     parser.add_argument(
         "--port",

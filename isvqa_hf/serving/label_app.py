@@ -101,7 +101,7 @@ def create_label_app(
     @app.get("/suggestions")
     async def suggest(name: str, tab: Tab = "") -> Response:
         shown = await on(clerk, labelling.to_suggest, name, tab)
-        found = await asyncio.wrap_future(suggester.suggest(shown)) if shown else {}
+        found = await asyncio.to_thread(suggester.suggest, shown) if shown else {}
         return json_reply({question: with_named_regions(own) for question, own in found.items()})
 
     @app.get("/photo")

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -27,6 +27,7 @@ FEWEST_FOR_CURVE = 20
 _FEWEST_COMPARED = 10
 _FOLDS, _MOST_HELD_OUT = 4, 50
 _SETS_REMEMBERED = 128
+_PATIENCE = 0.5  # Seconds.
 
 Suggestions = dict[str, dict[str, Any]]  # By question: its answer, score and so on.
 
@@ -80,6 +81,7 @@ class Suggester:
         self._fitted: list[LearntSet] = []
         self._named_answers: Any = LRUCache(_SETS_REMEMBERED)  # By content.
         self._learner_answers: Any = LRUCache(_SETS_REMEMBERED)
+        self._prepared: Any = LRUCache(_SETS_REMEMBERED)  # With the lessons that they are from.
         self._leads: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=RECENT_SETS))
         self._curve_steps: Iterator[None] | None = None
         self._sets_in_curve = 0
@@ -95,11 +97,17 @@ class Suggester:
         self._lessons, self._upcoming = lessons, upcoming
         self._thread.submit(self._wake)
 
-    def suggest(self, shown: LearntSet) -> "Future[Suggestions]":
-        if self.named or (self.learns and self._lessons):
-            return self._thread.submit(self._suggestions, shown)
-        (nothing := Future[Suggestions]()).set_result({})  # It need not wait for the encoders.
-        return nothing
+    def suggest(self, shown: LearntSet) -> Suggestions:
+        """From the newest labels, or if that fit takes long, from those before the last save."""
+        if not (self.named or (self.learns and self._lessons)):
+            return {}  # It need not wait for the encoder.
+        lessons, prepared = self._prepared.get(shown.content, (None, None))
+        if lessons is self._lessons:
+            return prepared
+        try:
+            return self._thread.submit(self._prepare, shown).result(_PATIENCE if prepared else None)
+        except TimeoutError:
+            return prepared
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
@@ -117,27 +125,25 @@ class Suggester:
     def _step(self) -> bool:
         """Do the most urgent thing. False if there is none."""
         for shown in self._upcoming:
-            if self._read(shown):
-                return True
-            if shown.content not in self._named_answers:
-                self._ask_named(shown)
+            if self._prepared.get(shown.content, [None])[0] is not self._lessons:
+                self._prepare(shown)
                 return True
         if any(map(self._read, self._lessons)):
             return True
         known = self._read_lessons()
         if len(known) >= max(FEWEST_FOR_CURVE, self._sets_in_curve + 5, 1.1 * self._sets_in_curve):
             self._sets_in_curve, self._curve_steps = len(known), self._measure_curves(known)
-        if self._curve_steps and next(self._curve_steps, True) is None:
-            return True
-        self._fit(known)
-        return False
+        return self._curve_steps is not None and next(self._curve_steps, True) is None
 
-    def _suggestions(self, shown: LearntSet) -> Suggestions:
+    def _prepare(self, shown: LearntSet) -> Suggestions:
+        lessons = self._lessons
         self._compare()
         learnt = self._tried("The page cannot learn", lambda: self._ask_learner(shown)) or {}
-        self._learner_answers[shown.content] = learnt
-        named = self._ask_named(shown)
-        return learnt | {q: own for q, own in named.items() if q not in self.taken_over}
+        if all(own.content != shown.content for own in lessons):  # Else it may know the answers.
+            self._learner_answers[shown.content] = learnt
+        named = {q: own for q, own in self._ask_named(shown).items() if q not in self.taken_over}
+        self._prepared[shown.content] = lessons, learnt | named
+        return learnt | named
 
     def _ask_named(self, shown: LearntSet) -> Suggestions:
         if shown.content not in self._named_answers:
@@ -156,8 +162,8 @@ class Suggester:
 
     def _ask_learner(self, shown: LearntSet) -> Suggestions:
         self._read(shown)
-        if self._lessons:  # The set that was saved last, if it was saved before it was read.
-            self._read(self._lessons[0])
+        for lesson in self._lessons[:RECENT_SETS]:  # After a restart, the others follow later.
+            self._read(lesson)
         self._fit(self._read_lessons())
         found: Suggestions = {}
         for question in self.checklist.questions if self._readable.get(shown[:2]) else ():

@@ -4,6 +4,7 @@ import errno
 import random
 import shutil
 import stat
+import threading
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -145,6 +146,25 @@ def test_a_stale_spreadsheet_loses_nothing_and_its_edits_count(desk):
     assert given(labelling, b) == ["black", "red"]
     header, *lines = (desk / "labels.csv").read_text().splitlines()
     assert (";Notes;" in header, ";mine;" in lines[2], len(lines)) == (True, True, 4)
+
+
+def test_training_refuses_a_table_that_went_stale_while_the_page_was_closed(desk):
+    labelling = open_labelling(desk, 0.5)
+    sides_of(labelling, 4)
+    sheets = [Spreadsheet(desk / f"labels{n}.csv") for n in ("", "_test")]
+    sides_of(labelling, 4)
+    for sheet in sheets:
+        sheet.save()
+        with pytest.raises(IsvqaError, match="out of date for 2 of the saved sets"):
+            read_examples(sheet.path)
+    open_labelling(desk)
+    assert [len(read_examples(sheet.path)) for sheet in sheets] == [8, 8]
+
+    paint(desk / sheets[0].rows[1][0] / "0.png", 50, 0)
+    with pytest.raises(IsvqaError, match="row 3: its photos have changed"):
+        read_examples(desk / "labels.csv")
+    open_labelling(desk)
+    assert len(read_examples(desk / "labels.csv")) == 6
 
 
 def test_rows_may_be_deleted_added_and_moved_by_hand(desk):
@@ -384,7 +404,7 @@ def label_with(suggester, labelling, count):
         suggester.update(labelling.lessons(), labelling.upcoming())
         shown = labelling.to_suggest(name, "tab")
         assert (shown is None) == view["is_test"]
-        found = suggester.suggest(shown).result() if shown else {}
+        found = suggester.suggest(shown) if shown else {}
         offered += [found] if shown else []
         ready = decision(view, *walls_of(int(name.split()[1])))
         ready.suggested.update({question: own["answer"] for question, own in found.items()})
@@ -393,7 +413,9 @@ def label_with(suggester, labelling, count):
     return offered
 
 
-def test_the_learner_takes_over_where_it_is_better_and_never_sees_the_test(tmp_path):
+def test_the_learner_takes_over_where_it_is_better_and_never_sees_the_test(tmp_path, monkeypatch):
+    monkeypatch.setattr("isvqa_hf.serving.suggesting._PATIENCE", 60)
+
     def knows_the_right_wall(question, photos):
         color = max(range(3), key=photos[1].getpixel((0, 0)).__getitem__)
         return ["red", "green", "blue"][color] if question == RIGHT else "pink"
@@ -415,6 +437,21 @@ def test_the_learner_takes_over_where_it_is_better_and_never_sees_the_test(tmp_p
     assert f"{reds} “red”" in left["examples"]
     assert left["record"] == right["record"] == "Right in 20 of the last 20."
     assert left["outlook"].endswith("The error is 0%, and 0% with half of the labels.")
+
+
+def test_a_slow_fit_gives_way_to_the_suggestions_of_the_one_before(desk, monkeypatch):
+    monkeypatch.setattr("isvqa_hf.serving.suggesting._PATIENCE", 0.01)
+    labelling, learner, may_fit = open_labelling(desk, 0), NearestWall(), threading.Event()
+    with closing(Suggester(labelling.checklist, lambda: learner)) as suggester:
+        save(labelling, "room 0", "first", "first")
+        suggester.update(labelling.lessons(), [])
+        assert suggester.suggest(shown := labelling.learnt_set("room 4"))[LEFT]["answer"] == "first"
+        learner.fit = lambda examples: may_fit.wait(30)
+        save(labelling, "room 1", "second", "second")
+        suggester.update(labelling.lessons(), [])
+        learner.examples = []  # So an answer can only be the prepared one.
+        assert suggester.suggest(shown)[LEFT]["answer"] == "first"
+        may_fit.set()
 
 
 def test_labelling_goes_on_when_the_models_fail(desk):
