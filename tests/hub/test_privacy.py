@@ -1,5 +1,6 @@
 """Nothing becomes public by surprise. The Hub is a mock on loopback."""
 
+import csv
 import json
 import re
 import shutil
@@ -174,3 +175,30 @@ def test_a_question_stays_text_in_the_cards_code(trained, tmp_path):
     exec(line, names := {"predictor": lambda asked, photos: asked, "photos": []})
     assert names["answers"] == question
     assert r"\<b\>shut" in card
+
+
+def test_a_blend_withholds_them_and_still_runs_its_checklist(
+    isvqa, hub, rooms, tiny_dino, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    lines = [f"images,{WHO},Phone?,Weight? [number: g]"]
+    lines += [f"{n}_0.png,{OWNERS[n]},555-0101 x{n},{150 + n}" for n in range(16)]
+    (table := tmp_path / "train.csv").write_text("\n".join(lines))
+    result = isvqa(
+        *("train", "--train_file", table, "--image_root", rooms, "--output_dir", tmp_path / "m"),
+        *("--backbone", "blend", "--image_encoder", tiny_dino, "--summary_encoder", tiny_dino),
+        *("--blip_model", "none", "--grid_cells", 16, "--folds", 2, "--max_steps", 2),
+    )
+    assert result.code == 0, result.err
+    assert isvqa("push", tmp_path / "m", "owner/open", "--public").code == 0
+    assert not secrets_in(hub.repos["owner/open"])
+    assert b"declines any other" in hub.repos["owner/open"].files["README.md"]
+
+    (tmp_path / "photos").mkdir()
+    shutil.copy(rooms / "20_0.png", tmp_path / "photos")
+    flags = "--photos", tmp_path / "photos", "--table", tmp_path / "a.csv"
+    assert isvqa("predict", "owner/open", *flags).code == 0
+    [row] = csv.DictReader((tmp_path / "a.csv").read_text("utf-8-sig").splitlines())
+    assert row[WHO] in ("yes", "the hotel", "the inn")
+    assert (row["Phone?"], "Phone?" in row["doubtful"]) == ("", True)
+    assert 100 < float(row["Weight? [number: g]"]) < 200
