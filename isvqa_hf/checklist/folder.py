@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from isvqa_hf.data.photo_paths import (
     with_pages,
     without_suffix,
 )
-from isvqa_hf.errors import IsvqaError
+from isvqa_hf.errors import IsvqaError, cause_of
 from isvqa_hf.limits import MAX_IMAGES_PER_SET
 from isvqa_hf.records import Example
 
@@ -51,7 +51,8 @@ class PhotoFolder:
         if not folder.is_dir():
             raise IsvqaError(f"{folder}: there is no such folder. Check --photos.")
         pattern = _NamePattern(name_pattern) if name_pattern else None
-        if not (photos := dict(_photos_by_folder(folder))):
+        closed: list[OSError] = []
+        if not (photos := dict(_photos_by_folder(folder, closed.append))) and not closed:
             raise IsvqaError(
                 f"{folder} holds no photos, and nor does any folder in it. Check --photos."
             )
@@ -59,6 +60,11 @@ class PhotoFolder:
             sets = _sets_by_pattern(folder, [p for own in photos.values() for p in own], pattern)
         else:
             sets = _sets_by_folder(folder, photos, pattern)
+        for error in closed:
+            problem = f"the folder cannot be opened ({cause_of(error)}). Check its permissions."
+            sets.append(
+                PhotoSet(_name_in(folder, error.filename), (), (error.filename,), problem=problem)
+            )
         sets.sort(key=lambda found: padded_numbers(found.name.lower()))
         if all(found.problem for found in sets):
             raise IsvqaError(f"{folder / sets[0].name}: {sets[0].problem}")
@@ -118,9 +124,11 @@ class _NamePattern:
         return found.groupdict() | {"above": "/".join(parts[: -self._depth])} if found else None
 
 
-def _photos_by_folder(folder: Path) -> Iterator[tuple[str, list[str]]]:
+def _photos_by_folder(
+    folder: Path, on_error: Callable[[OSError], None]
+) -> Iterator[tuple[str, list[str]]]:
     walked = set()
-    for place, below, _ in os.walk(folder, followlinks=True):
+    for place, below, _ in os.walk(folder, onerror=on_error, followlinks=True):
         is_new = (real := os.path.realpath(place)) not in walked
         walked.add(real)
         below[:] = sorted(name for name in below if is_new and not _SYSTEM_FOLDER.fullmatch(name))

@@ -1,5 +1,7 @@
 """Which photos of a folder make a set."""
 
+import os
+
 import pytest
 from PIL import Image
 
@@ -92,3 +94,15 @@ def test_a_pattern_that_fits_no_name_gets_a_message(read):
 def test_a_set_that_is_too_large_stops_no_other(read):
     found = read(" ".join(["a/1.jpg", *(f"b/x{n}.jpg" for n in range(65))]))
     assert [bool(own.problem) for own in found.sets.values()] == [False, True]
+
+
+def test_a_folder_that_cannot_be_opened_is_not_passed_over(read, monkeypatch):
+    scandir = os.scandir
+
+    def refuse_b(path):
+        if str(path).endswith(os.sep + "b"):
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refuse_b)
+    assert "Permission denied" in read("a/1.jpg b/1.jpg").sets["b"].problem
