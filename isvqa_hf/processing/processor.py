@@ -237,10 +237,13 @@ class IsvqaProcessor:
         """The rows that `collator` reads: the columns of `encode`, and the soft labels."""
         examples = examples_of(data)
         labels = [self.soft_labels(example, rule) for example in examples]
-        columns = self.encode(examples, store) | {
+        stores = self.stores(store)
+        columns = self.encode(examples, stores) | {
             "answer_ids": [list(row) for row in labels],
             "answer_scores": [list(row.values()) for row in labels],
         }
+        for own in stores.stores.values():
+            own.pin(key for keys in columns["photo_keys"] for key in keys)
         dataset = data if isinstance(data, Dataset) else to_dataset(examples)
         for name, values in columns.items():
             dataset = dataset.add_column(name, values, feature=List(Value(_COLUMN_TYPES[name])))

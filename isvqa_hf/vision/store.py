@@ -108,6 +108,7 @@ def _checksum(arrays: Mapping[str, NDArray[Any]]) -> str:
 IMPORT_PREFIX = "import-"
 LOCKS = ".locks"
 _PHOTOS_PER_SHARD = 128
+_pinned: set[Path] = set()  # The shards that this process will read again and again.
 
 
 class RegionStore:
@@ -200,6 +201,19 @@ class RegionStore:
         """
         return fill_stores([(self, extractor)], keys, places)
 
+    def pin(self, keys: Iterable[str | None]) -> None:
+        """Keep these photos for as long as this process runs, however full the cache gets."""
+        _pinned.update(self._shards_of(keys))
+
+    def _shards_of(self, keys: Iterable[str | None]) -> set[Path]:
+        return {self._shard_of[key].path for key in keys if key and key in self}
+
+    def _close_trimmed(self, in_use: set[Path]) -> None:
+        """A deleted file keeps its room on the disk while it is open."""
+        if gone := {path for path in self._opened - in_use if not path.exists()}:
+            self._shard_of = {k: own for k, own in self._shard_of.items() if own.path not in gone}
+            self._opened -= gone
+
     @staticmethod
     def lots(keys: Sequence[str]) -> Iterator[Sequence[str]]:
         """As many at a time as go into one shard."""
@@ -218,9 +232,6 @@ class RegionStore:
             *self.folder.glob(SHARD_NAMES),
             *self.folder.glob(f"{IMPORT_PREFIX}*/{SHARD_NAMES}"),
         }
-        if self.is_default and (trimmed := self._opened - found):  # An open file keeps its room.
-            self._shard_of = {k: own for k, own in self._shard_of.items() if own.path in found}
-            self._opened -= trimmed
         for path in sorted(found - self._opened):
             with suppress(FileNotFoundError):  # Another job has trimmed the cache.
                 self._open_shard(path)
@@ -276,9 +287,12 @@ def fill_stores(jobs: Jobs, keys: Mapping[str, str], places: Mapping[str, str]) 
 
     def trim() -> None:
         if cached := [store for store, _ in jobs if store.is_default]:
-            shards = (store._shard_of.get(key) for store in cached for key in photos)
-            databases = (path for store in cached for path in store.folder.glob("*.sqlite"))
-            trim_caches({shard.path for shard in shards if shard} | {*databases})
+            in_use = set(_pinned)
+            for store in cached:
+                in_use |= store._shards_of(photos) | set(store.folder.glob("*.sqlite"))
+            trim_caches(in_use)
+            for store in cached:
+                store._close_trimmed(in_use)
 
     todo = {lot[0]: left for lot in RegionStore.lots(list(photos)) if (left := missing(lot))}
     added, total = 0, sum(map(len, todo.values()))

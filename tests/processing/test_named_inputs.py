@@ -88,10 +88,20 @@ def test_saved_encoders_are_written_once_and_loaded_only_for_new_photos(
     shutil.rmtree(first)
     expected, found = (own(data[0].images, "what?") for own in (processor, again))
     assert torch.equal(found["blip_features"], expected["blip_features"])
+    del again.extractors["blip"]
+    again.save_pretrained(second)
+    assert len(list(second.glob("extractor/**/*.safetensors"))) == 1
     late = IsvqaProcessor.from_pretrained(second)
     shutil.rmtree(second)
     with pytest.raises(IsvqaError, match="Open the model again"):
         late(data[0].images, "what?")
+
+
+def test_prepared_rows_stay_readable_in_a_full_cache(processor, data, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", tmp_path)
+    monkeypatch.setenv("ISVQA_CACHE_GB", "1e-9")
+    training, validation = (list(processor.prepare(part)) for part in (data[:2], data[2:]))
+    assert len(processor.collator()(training + validation)["blip_features"]) == 2
 
 
 def test_a_backbone_can_hold_blip_and_add_its_logits(processor, data, tmp_path, monkeypatch):

@@ -38,9 +38,7 @@ class _Files:
 
     @classmethod
     def of(cls, folder: Path, others: Sequence[str]) -> Self:
-        paths = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
-        own = (path for path in paths if path.parts[0] not in others)
-        return cls(folder.absolute(), {path.as_posix(): checksum(folder / path) for path in own})
+        return cls(folder.absolute(), {n: checksum(folder / n) for n in _names_in(folder, others)})
 
     @property
     def are_unchanged(self) -> bool:
@@ -199,12 +197,14 @@ class Extractors(MutableMapping[str, RegionExtractor]):
             is_as_saved = self._saved_identities.get(name) == _as_json(extractor.identity)
             files = self._files(name) if is_as_saved else None
         identity = self._saved_identities[name] = _as_json(extractor.identity)
+        # Other folders may share what is here, so it is not written over.
+        for stale in _names_in(folder, others):
+            if not (files and stale in files.checksums):
+                (folder / stale).unlink()
         if files:
             files.share(folder)
         else:
             self._saved[name] = []
-            for stale in _Files.of(folder, others).checksums:  # Other folders may share them.
-                (folder / stale).unlink()
             extractor.save_weights(folder)
             add_checksums(folder.rglob(f"*{WEIGHTS_SUFFIX}"))
         files = _Files.of(folder, others)
@@ -250,6 +250,11 @@ def _place(name: str, root: Path, names: list[str]) -> tuple[Path, list[str]]:
     return (
         (root, [other for other in names if other != MAIN]) if name == MAIN else (root / name, [])
     )
+
+
+def _names_in(folder: Path, others: Sequence[str]) -> list[str]:
+    paths = (path.relative_to(folder) for path in sorted(folder.rglob("[!.]*")) if path.is_file())
+    return [path.as_posix() for path in paths if path.parts[0] not in others]
 
 
 def _loads_lazily(kind: type[RegionExtractor]) -> bool:
