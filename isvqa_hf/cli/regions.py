@@ -24,12 +24,13 @@ def add_image_sets(parser: argparse.ArgumentParser) -> argparse._MutuallyExclusi
 
 def image_sets(args: argparse.Namespace, whole_folders: bool) -> "list[Example]":
     """With `whole_folders`, a folder given to --photos is one set."""
+    from isvqa_hf.data.photo_paths import with_pages
     from isvqa_hf.records import Example, check_image_set
 
     if args.data:
         return options.read_data(args, args.data, "train" if whole_folders else None)
     finder = options.reading(args).finder(Path())
-    sets = {name: tuple(finder.photos(name)) for name in args.photos}
+    sets = {name: with_pages(finder.photos(name)) for name in args.photos}
     for name, images in sets.items() if whole_folders else ():
         check_image_set(images, name)
     return [Example("", "", images, source="--photos") for images in sets.values()]
@@ -61,7 +62,7 @@ def add_extractor(parser: argparse.ArgumentParser, default: str) -> None:
         "--precision",
         choices=("auto", "fp32", "bf16", "int8"),
         default="auto",
-        help="How the networks compute (default: bf16 where the hardware has it, else fp32).",
+        help="How the networks compute (default: auto, which is bf16 where it is native).",
     )
     options.add_region_store(parser)
     options.add_use_cpu(parser)

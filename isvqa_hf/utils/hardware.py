@@ -13,8 +13,7 @@ from isvqa_hf.records import Example
 
 logger = logging.getLogger(__name__)
 
-PRECISIONS = ("auto", "fp32", "bf16")
-INFERENCE_PRECISIONS = (*PRECISIONS, "int8")
+PRECISIONS = ("auto", "fp32", "bf16", "int8")
 
 
 def is_switched_on(variable: str) -> bool:
@@ -34,8 +33,8 @@ def best_device() -> torch.device:
 
 def choose_precision(precision: str, device: torch.device) -> str:
     """bf16 only where the hardware has it: emulated, it is several times slower than fp32."""
-    if precision not in INFERENCE_PRECISIONS:
-        choices = ", ".join(INFERENCE_PRECISIONS)
+    if precision not in PRECISIONS:
+        choices = ", ".join(PRECISIONS)
         raise IsvqaError(f"There is no precision {precision!r}. Use: {choices}.")
     if precision == "int8" and not (device.type == "cpu" and _cpu_has("avx2")):
         raise IsvqaError("int8 is for x86 processors with AVX2. Use auto, or on one add --use_cpu.")

@@ -114,7 +114,8 @@ class Extractors(MutableMapping[str, RegionExtractor]):
 
     def __getitem__(self, name: str) -> RegionExtractor:
         if isinstance(saved := self.described[name], _Unloaded):
-            loaded = saved.kind.load(self._required_files(name).folder, saved.settings)
+            with torch.inference_mode(False):  # Its weights outlive the call that needs them.
+                loaded = saved.kind.load(self._required_files(name).folder, saved.settings)
             loaded.base_model = saved.entry.get("base_model")
             self.described[name] = self._placed(loaded)
         return self.described[name]
