@@ -57,6 +57,8 @@ def suits_blend(examples: Sequence[Example]) -> bool:
 class BlendAssembly(ModelSource):
     """Cross-validation is part of a blend's fit, so nothing is held out unasked."""
 
+    spreads_answers = True
+
     def __init__(
         self,
         args: ModelArguments,

@@ -26,6 +26,7 @@ class ModelSource:
     seen_coco: str | None = None  # A sentence on what its pretrained weights saw of COCO.
     seen_before: SeenPhotos | None = None  # By the model that it goes on from.
     checklist_before: Checklist | None = None
+    spreads_answers = False  # Whether each fold gets its share of every rare answer.
     folds_by_default = False  # Whether a small table is cross-validated unless the user declines.
 
     def __init__(

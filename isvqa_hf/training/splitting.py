@@ -2,12 +2,15 @@
 
 import logging
 import random
+from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 from isvqa_hf.data.groups import groups_of, members_of
 from isvqa_hf.data.image_sets import SeenPhotos, photo_marks
 from isvqa_hf.data.splits import hold_out
 from isvqa_hf.errors import IsvqaError
+from isvqa_hf.kinds import question_key
 from isvqa_hf.records import Example
 from isvqa_hf.training import checkpoints
 from isvqa_hf.training.arguments import IsvqaTrainingArguments
@@ -97,7 +100,7 @@ def choose_folds(groups: Fold, source: ModelSource, args: IsvqaTrainingArguments
     is_small = sum(map(len, groups)) * _LARGEST_FRACTION < _ENOUGH_QUESTIONS
     if not (data.folds or (is_open and is_small and source.folds_by_default)):
         return []
-    folds = dealt(groups, args.order_seed, count := data.folds or _FOLDS)
+    folds = dealt(groups, args.order_seed, count := data.folds or _FOLDS, source.spreads_answers)
     obstacles = {
         "each part needs a new model, which only a name can give": isinstance(source, GivenModel),
         "it runs in one process": args.world_size > 1,
@@ -116,16 +119,30 @@ def grouped(examples: list[Example], keys: Mapping[str, str]) -> Fold:
     return [[examples[n] for n in own] for own in members_of(groups_of(examples, keys))]
 
 
-def dealt(groups: Fold, seed: int, count: int = _FOLDS) -> list[Fold]:
-    """Folds of about equal size, or fewer where there are fewer groups."""
+def dealt(groups: Fold, seed: int, count: int = _FOLDS, by_answer: bool = False) -> list[Fold]:
+    """Folds of about equal size, or fewer where there are fewer groups.
+
+    Args:
+        by_answer: Whether to spread the groups of each rare answer, so that every fit has some.
+    """
     groups = list(groups)
     random.Random(seed).shuffle(groups)
+    answers = [_classes_in(own) if by_answer else set() for own in groups]
+    counts = Counter(answer for own in answers for answer in own)
+    rarest = [min(((counts[a], a) for a in own), default=(0, ())) for own in answers]
     folds: list[Fold] = [[] for _ in range(min(count, len(groups)))]
-    sizes = [0] * len(folds)
-    for own in sorted(groups, key=len, reverse=True):
-        folds[smallest := sizes.index(min(sizes))].append(own)
-        sizes[smallest] += len(own)
+    sizes, held = [0] * len(folds), [Counter[Any]() for _ in folds]
+    for n in sorted(range(len(groups)), key=lambda n: (rarest[n][0], -len(groups[n]))):
+        best = min(range(len(folds)), key=lambda fold: (held[fold][rarest[n][1]], sizes[fold]))
+        folds[best].append(groups[n])
+        sizes[best] += len(groups[n])
+        held[best].update(answers[n])
     return folds
+
+
+def _classes_in(examples: list[Example]) -> set[tuple[str, str]]:
+    chosen = (e for e in examples if not (e.kind and e.kind.name == "amount"))
+    return {(question_key(e.question), e.key_of(e.agreed_answer or "")) for e in chosen}
 
 
 def other_folds(folds: list[Fold], fold: Fold) -> Fold:

@@ -77,9 +77,8 @@ class IsvqaTrainer(BaseTrainer):
         if self.training:
             losses_of(model.config, for_training=True)
             model.restore_lora()
-            if args.precision == "int8" and (
-                model.config.lora_rank or not model.backbone.is_frozen
-            ):
+            is_frozen = model.backbone.is_frozen or model.backbone.learns_checklist
+            if args.precision == "int8" and (model.config.lora_rank or not is_frozen):
                 raise IsvqaError(INT8_REFUSAL)
         if choosing := next((example for example in self.validation if example.options), None):
             require_text_scoring(model.config, choosing.source)
@@ -113,7 +112,7 @@ class IsvqaTrainer(BaseTrainer):
             return
         if self.model.backbone.learns_checklist and not self.folds:
             groups = splitting.grouped(self.training, self.photo_keys)
-            self.folds = splitting.dealt(groups, self.args.order_seed)
+            self.folds = splitting.dealt(groups, self.args.order_seed, by_answer=True)
         keys = (key for keys in dataset["photo_keys"][:] for key in keys)
         self.run = (self.run or {}) | {"features": self.stores.fingerprint(keys)}
         logger.info(

@@ -7,6 +7,8 @@ import shutil
 import pytest
 import torch
 from conftest import run_isvqa
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from isvqa_hf import (
@@ -23,6 +25,7 @@ from isvqa_hf.inference.learner import Learner
 from isvqa_hf.records import Example
 from isvqa_hf.training.blend_assembly import suits_blend
 from isvqa_hf.training.blending import BlendFit
+from isvqa_hf.training.splitting import dealt, other_folds, questions_in
 from isvqa_hf.vision.extractors.patches import PatchExtractor
 
 COUNT, BLUE, MORE = "How many spots are there?", "Is the left photo blue?", "Which photo has more?"
@@ -274,3 +277,12 @@ def test_the_learner_suggests_from_the_labels_so_far(panes, tiny_dino, tmp_path)
         shutil.copy(example.images[0], retaken[0])
         learner.read(retaken)
         assert learner.suggest(BLUE, retaken)["answer"] == example.answers[0]
+
+
+@given(seed=st.integers(0, 999))
+def test_no_fold_gets_all_the_sets_of_a_rare_answer(seed):
+    groups = [[Example("", "Which?", (f"{n}",), (f"kind {min(n // 2, 6)}",))] for n in range(30)]
+    folds = dealt(groups, seed, by_answer=True)
+    assert sorted(map(len, folds))[0] >= 5
+    for fold in folds:
+        assert len({e.answers for e in questions_in(other_folds(folds, fold))}) == 7

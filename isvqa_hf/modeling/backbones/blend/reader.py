@@ -16,11 +16,12 @@ from isvqa_hf.modeling.backbones.blend.table import (
 )
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import EncodedSets, Visuals
-from isvqa_hf.modeling.layers import Dense, ZeroEmbedding, ZeroLinear
+from isvqa_hf.modeling.layers import ZeroEmbedding, ZeroLinear
 
 # So far down the softplus that it acts as an exponential, and a few patches can hold the total.
 _FIRST_AMOUNT = -3.0
 _POINTING_SHARPNESS = 5
+_AMOUNT_SHARPNESS = 8  # With less, a short run seldom finds an object as small as a platelet.
 # Adam moves a weight by about the learning rate a step, and these few have far to go.
 _LR_MULTIPLIER = 10
 
@@ -46,7 +47,7 @@ class PatchReader(nn.Module):
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("deviation", torch.ones(size))
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
-        self.projection = Dense(size, width)
+        self.projection = nn.Linear(size, width)
         self.amounts = nn.Linear(width, questions)
         self.evidence = nn.Linear(width, table.slot_count, bias=False)
         self.classifier = ZeroLinear(2 * width, table.slot_count)
@@ -89,7 +90,9 @@ class PatchReader(nn.Module):
         evidence = (self.evidence(states) + barred).logsumexp(1) - patches.log()
         logits = (self.classifier(state) + evidence[sets]).gather(1, table.slots[numbers])
 
-        amounts = functional.softplus(self.amounts(states) + _FIRST_AMOUNT) * is_patch
+        amounts = (
+            functional.softplus(_AMOUNT_SHARPNESS * self.amounts(states) + _FIRST_AMOUNT) * is_patch
+        )
         amounts = amounts[sets, :, numbers]
         by_camera = amounts.new_zeros(amounts.shape[0], self.cameras.num_embeddings)
         by_camera = self.patch_share * by_camera.scatter_add(1, visuals.views[sets], amounts)
