@@ -16,4 +16,4 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
     subprocess.run([sys.executable, "-c", build], cwd=tmp_path, capture_output=True, check=True)
     [wheel] = tmp_path.glob("dist/*.whl")
     assert files <= set(zipfile.ZipFile(wheel).namelist())
-    assert {"isvqa_hf/recipes/best.yaml", "isvqa_hf/hub/card.md"} <= files
+    assert {"isvqa_hf/recipes/sets.yaml", "isvqa_hf/hub/card.md"} <= files

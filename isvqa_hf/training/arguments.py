@@ -94,7 +94,7 @@ class IsvqaTrainingArguments(TrainingArguments):
     precision: str = flag(
         "auto",
         "The number format to compute in (default: auto, which is bf16 where it is native).",
-        choices=hardware.INFERENCE_PRECISIONS,
+        choices=hardware.PRECISIONS,
     )
     accuracy_rule: str = flag(
         "auto",

@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import random
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -154,8 +153,11 @@ class BlendFit:
         mixed = self._mixer(self.scores, labels, others).mixed(
             self.table, self.scores, labels.numbers
         )
-        sets = labels.sets.unique().tolist()
-        random.Random(self.trainer.args.order_seed).shuffle(sets)
+        # Keys are hashes, so this order is random, and a later run finds its sample in the store.
+        keys = [
+            [self.trainer.photo_keys.get(p, "") for p in e.images] for e in self._one_for_each_set
+        ]
+        sets = sorted(labels.sets.unique().tolist(), key=keys.__getitem__)
         for size in (size for size in _BLIP_SAMPLES if size < len(sets)):
             rows = torch.isin(labels.sets, torch.tensor(sets[:size])).nonzero()[:, 0]
             self._ask(predictor, BLIP, rows)

@@ -116,7 +116,7 @@ def as_flags(settings: Mapping[str, Any]) -> list[str]:
 
 
 def _recipe_path(name: str) -> Path:
-    """A file of the user's, or else one of the package's by its name, such as best.yaml."""
+    """A file of the user's, or else one of the package's by its name, such as sets.yaml."""
     path = Path(name).expanduser()
     shipped = {own.name: own for own in SHIPPED_RECIPES.iterdir()}
     return path if path.exists() else shipped.get(name.removesuffix(".yaml") + ".yaml", path)

@@ -107,7 +107,7 @@ def test_recipe_trains_the_model_it_names(name, run_recipe):
     recipe, config = run_recipe(name, "model")
     for key in ("backbone", "losses", "count_aware", "score_fusion", "scrubbing_form"):
         assert key not in recipe or config[key] == recipe[key]
-    assert config["backbone"].split("_")[0] in name.replace("best", "blip").replace("sets", "blip")
+    assert config["backbone"].split("_")[0] in name.replace("sets", "blip")
 
 
 def test_the_docs_list_every_published_recipe():

@@ -1,1 +1,0 @@
-../isvqa_hf/recipes/best.yaml
