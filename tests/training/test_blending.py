@@ -10,6 +10,7 @@ from conftest import run_isvqa
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
+from transformers import Dinov2Model
 
 from isvqa_hf import (
     IsvqaError,
@@ -115,9 +116,21 @@ def test_it_knows_a_question_however_it_is_typed_and_declines_others(blend, pane
     )
 
 
-def test_a_network_that_adds_nothing_is_not_saved(blend):
-    assert json.loads((blend / "config.json").read_text())["parts"] == ["reader", "patch_ridge"]
-    assert not (blend / "extractor" / "summary").exists()
+@pytest.mark.parametrize(
+    ("blind", "kept"),
+    [("summary_encoder", ["reader", "patch_ridge"]), ("image_encoder", ["photo_ridge"])],
+)
+def test_a_network_that_adds_nothing_is_not_saved(train, panes, tiny_dino, tmp_path, blind, kept):
+    encoder = Dinov2Model.from_pretrained(tiny_dino)
+    encoder.embeddings.patch_embeddings.projection.weight.data.zero_()
+    encoder.save_pretrained(tmp_path / "blind")
+    assert train(tmp_path / "m", "--max_steps", 2, f"--{blind}", tmp_path / "blind").code == 0
+    assert json.loads((tmp_path / "m/config.json").read_text())["parts"] == kept
+    assert len([*(tmp_path / "m/extractor").rglob("*.safetensors")]) == 1
+    asked = read_examples(panes / "test.csv")[1::3]
+    predictor = IsvqaPredictor.from_pretrained(tmp_path / "m")
+    assert [(own["answer"],) for own in predictor.predict(asked)] == [e.answers for e in asked]
+    assert predictor(BLUE, asked[0].images)[0]["answer"] == asked[0].answers[0]
 
 
 def test_it_exports_with_its_amounts(blend, panes):

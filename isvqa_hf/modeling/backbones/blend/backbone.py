@@ -37,7 +37,7 @@ EXTRACTOR_OF = {READER: MAIN, PATCH_RIDGE: MAIN, PHOTO_RIDGE: SUMMARY, BLIP: "bl
 """The name of the extractor that each part reads."""
 
 _OTHER_ANSWERS = -8.0  # Their logit in training, where label smoothing gives them a little.
-_FEWEST_EPOCHS, _MOST_EPOCHS, _SET_PASSES = 5, 20, 7_500
+_FEWEST_EPOCHS, _MOST_EPOCHS, _SET_PASSES = 5, 30, 10_000
 _MOST_QUESTIONS_PER_SET = 8
 _STANDARDISING_SETS = 64
 
