@@ -70,7 +70,7 @@ def on_cached_sets(model: Any, batch: dict[str, Tensor], contest: Contest) -> Co
 def stock_call(stock: Any, batch: dict[str, Tensor]) -> Contestant:
     """With one copy of its set per question, made before the clock starts."""
     input_ids, set_index, *per_set = batch.values()
-    visuals = Visuals(*per_set).per_question(set_index)
+    visuals = Visuals._make([*per_set, {}]).per_question(set_index)
     if isinstance(stock, hf.LxmertForQuestionAnswering):
         inputs = input_ids, visuals.features, visuals.strip_boxes()
         return Contestant(stock, lambda: stock(*inputs).question_answering_score)

@@ -43,7 +43,7 @@ class ImageSetPipeline(Pipeline):
         one_by_one = {"top_k": options.get("top_k"), "batch_size": 1, "num_workers": 0}
         return super().__call__(options if inputs is None else inputs, **one_by_one)
 
-    def push_to_hub(self, repo_id: str, **options: Any) -> str:  # type: ignore[override]
+    def push_to_hub(self, repo_id: str, **options: Any) -> str:
         """The stock method would make a public repository, and leave out the processor."""
         predictor = self.predictor
         return predictor.model.push_to_hub(repo_id, processor=predictor.processor, **options)

@@ -133,7 +133,8 @@ class IsvqaProcessor:
 
     def encode_images(self, *sets: Photo | Sequence[Photo | None]) -> dict[str, Tensor]:
         """Each set's photos, in camera order. None stands for a missing camera."""
-        found, batch = [self.extractors.regions_of(photos) for photos in sets], {}
+        found = [self.extractors.regions_of(photos) for photos in sets]
+        batch: dict[str, Tensor] = {}
         for regions in found:
             regions[MAIN] = self.within_budget(regions[MAIN])
         for name in self.extractors:
@@ -238,7 +239,7 @@ class IsvqaProcessor:
         examples = examples_of(data)
         labels = [self.soft_labels(example, rule) for example in examples]
         stores = self.stores(store)
-        columns = self.encode(examples, stores) | {
+        columns: dict[str, list[Any]] = self.encode(examples, stores) | {
             "answer_ids": [list(row) for row in labels],
             "answer_scores": [list(row.values()) for row in labels],
         }

@@ -91,14 +91,16 @@ class BlobCache:
             found = {key: own for key in keys if (own := _unwritten.get((self.path, key)))}
         query, stale = "SELECT value, checksum, hour FROM blobs WHERE key = ?", []
         with self._database() as database:
-            for key in keys if database else ():
+            if database is None:
+                return found
+            for key in keys:
                 for value, checksum, hour in database.execute(query, [key]):
                     if isinstance(value, bytes) and checksum == _checksum(key, value):
                         found[key] = value
                         stale += [(_hour(), key)] * (hour != _hour())
                     else:
                         _warn_once(f"{self.path} has damaged entries. They are computed again.")
-            if stale and database and self._most_bytes < math.inf:
+            if stale and self._most_bytes < math.inf:
                 database.executemany("UPDATE blobs SET hour = ? WHERE key = ?", stale)
         return found
 

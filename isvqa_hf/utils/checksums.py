@@ -9,8 +9,9 @@ import shutil
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from hashlib import file_digest
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from xxhash import xxh3_128
 
@@ -42,10 +43,10 @@ def _read_checksum(content: _Content) -> str:
         return _digest(file, content.path.suffix == WEIGHTS_SUFFIX)
 
 
-def _digest(file: BinaryIO, is_weights: bool) -> str:
+def _digest(file: BufferedIOBase, is_weights: bool) -> str:
     table = _read_header(file)[0] if is_weights else {}
     digest: Any = xxh3_128(json.dumps(table, sort_keys=True).encode())
-    return file_digest(file, lambda: digest).hexdigest()  # type: ignore[arg-type]
+    return file_digest(file, lambda: digest).hexdigest()
 
 
 def is_intact(path: Path, expected: str | None = None) -> bool:
@@ -101,7 +102,7 @@ def add_checksums(paths: Iterable[Path]) -> None:
             shutil.copyfileobj(old, new, 2**20)
 
 
-def _read_header(file: BinaryIO) -> tuple[dict[str, Any], dict[str, str]]:
+def _read_header(file: BufferedIOBase) -> tuple[dict[str, Any], dict[str, str]]:
     """The table of tensors and the metadata. It leaves the file at the first tensor."""
     size = int.from_bytes(file.read(8), "little")
     table = json.loads(file.read(size)) if size <= _MAX_HEADER_BYTES else None

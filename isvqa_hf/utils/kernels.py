@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -164,9 +164,9 @@ def _packing_is_faster(precision: str) -> bool:
 
 @cache
 def _heads_are_faster(dtype: torch.dtype) -> bool:
-    heads = [torch.ones(1, 4, _USUAL_ROWS, _HEAD_WIDTH, dtype=dtype)] * 3
-    fused = functional.scaled_dot_product_attention
-    return _gain(lambda: fused(*heads), lambda: attention_by_head(*heads, None)) > _CLEAR_GAIN
+    own = torch.ones(1, 4, _USUAL_ROWS, _HEAD_WIDTH, dtype=dtype)
+    fused = partial(functional.scaled_dot_product_attention, own, own, own)
+    return _gain(fused, partial(attention_by_head, own, own, own, None)) > _CLEAR_GAIN
 
 
 def _gain(plain: Callable[[], Tensor], other: Callable[[], Tensor]) -> float:

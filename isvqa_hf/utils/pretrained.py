@@ -30,7 +30,7 @@ def loading(name: object) -> Iterator[None]:
         logging.set_verbosity(verbosity)
 
 
-def hub_name(name: str) -> str | None:
+def hub_name(name: str | None) -> str | None:
     """None for a local folder, whose path must not go into anything that is published."""
     return name if name and not Path(name).expanduser().exists() else None
 

@@ -63,7 +63,7 @@ def choose_extractors(
 ) -> Extractors:
     """The same, with a detector beside a named or stored extractor that has none of its own."""
     stored = stored_identity(Path(region_store).expanduser()) if region_store else None
-    main = name or (stored or {}).get("name")
+    main = name or (stored or {}).get("name", "")
     is_beside = main in EXTRACTORS and EXTRACTORS[main].takes_detector_beside
     if not (is_beside and (detector := flags.pop("detector", None))):
         return Extractors(choose_extractor(name, default, region_store, **flags))

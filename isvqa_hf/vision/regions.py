@@ -1,5 +1,7 @@
 """The geometry of boxes (x1, y1, x2, y2), and keeping the most useful regions of a set."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -28,7 +30,7 @@ def _area(starts: Tensor, ends: Tensor) -> Tensor:
 def labels_of(boxes: NDArray[np.floating], objects: RegionSet) -> tuple[Detection | None, ...]:
     """For each box the surest object over its centre, and none for a box of the whole photo."""
     centres = (boxes[:, None, :2] + boxes[:, None, 2:]) / 2
-    inside = ((objects.boxes[:, :2] <= centres) & (centres <= objects.boxes[:, 2:])).all(-1)
+    inside: Any = ((objects.boxes[:, :2] <= centres) & (centres <= objects.boxes[:, 2:])).all(-1)
     inside &= [bool(own and own.confidence >= _LEAST_CONFIDENCE) for own in objects.detections]
     inside &= (boxes != (0, 0, 1, 1)).any(1, keepdims=True)
     return tuple(objects.detections[row.argmax()] if row.any() else None for row in inside)

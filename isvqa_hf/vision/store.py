@@ -294,7 +294,7 @@ def fill_stores(jobs: Jobs, keys: Mapping[str, str], places: Mapping[str, str]) 
             for store in cached:
                 store._close_trimmed(in_use)
 
-    todo = {lot[0]: left for lot in RegionStore.lots(list(photos)) if (left := missing(lot))}
+    todo = {lot[0]: own for lot in RegionStore.lots(list(photos)) if (own := missing(lot))}
     added, total = 0, sum(map(len, todo.values()))
     quiet = not (total and any(extractor.reads_photos for _, extractor in jobs))
     trim()

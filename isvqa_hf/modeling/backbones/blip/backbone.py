@@ -113,7 +113,7 @@ class BlipBackbone(Backbone):
     def create_extractors(
         cls, weights: str | None, detector: str | None = None, **sizes: int | None
     ) -> dict[str, RegionExtractor]:
-        tower = super().create_extractors(weights, **sizes)
+        tower = super().create_extractors(weights, None, **sizes)
         return tower | ({DETECTOR: ObjectExtractor.create(detector)} if detector else {})
 
     @classmethod
