@@ -145,7 +145,7 @@ def test_in_a_browser_each_answer_has_its_record_and_none_outlives_its_photos(
         expect(page.locator("#alerts")).to_contain_text(f'It only guesses at "{RUST}"')
         add(page, a=picture(30), b=picture(31, 32, kind="TIFF"))
         rust, weight = (page.locator("#checklist article").nth(n) for n in (0, 1))
-        expect(rust).to_contain_text("A person should look. The model is not sure enough.It only")
+        expect(rust).to_contain_text("A person should look. It is not sure.It only")
         expect(weight).to_contain_text("300 g (likely 291 to 309)It is off by 5.00 g")
         expect(page.locator(".frame").nth(2).locator(".heat")).to_have_count(75)
 
