@@ -35,6 +35,7 @@ _BLIP_SAMPLES = (20, 60)  # Numbers of sets. It reads more only while it looks p
 _CLEAR_SIGNAL, _NEARLY_AS_GOOD = 2.0, 0.05
 # In nats for each set, what a network must add to stay. BLIP is three times the others' size.
 _LEAST_GAIN, _LEAST_GAIN_OF_BLIP = 0.01, 0.05
+_GAIN_BY_CHANCE = 4.0  # In all. On a few dozen sets, any further part seems to add a little.
 
 
 class BlendFit:
@@ -104,8 +105,8 @@ class BlendFit:
         passes = self.trainer.new_predictor().passes(self._one_for_each_set, self.trainer.stores)
         for rows, _, encoded in passes:
             order += rows
-            for part, summaries in found.items():
-                summaries.append(backbone.summaries(encoded.visuals, part))
+            for part, batches in found.items():
+                batches.append(backbone.summaries(encoded.visuals, part))
         from_half, places = torch.zeros_like(self.scores), torch.tensor(order).argsort()
         for part, batches in found.items():
             summaries = Summaries(*(own.cpu()[places] for own in Summaries.joined(batches)))
@@ -188,8 +189,10 @@ class BlendFit:
         for network in dict.fromkeys(EXTRACTOR_OF[part] for part in reversed(parts)):
             if others := [part for part in parts if EXTRACTOR_OF[part] != network]:
                 without = mixer.fit(self.table, self.scores, self.labels, others)
-                least = _LEAST_GAIN_OF_BLIP if network == EXTRACTOR_OF[BLIP] else _LEAST_GAIN
-                if without - loss < least * sets:
+                least = _LEAST_GAIN * sets
+                if network == EXTRACTOR_OF[BLIP]:
+                    least = max(_LEAST_GAIN_OF_BLIP * sets, _GAIN_BY_CHANCE)
+                if without - loss < least:
                     parts, loss = others, without
         return parts
 
@@ -246,5 +249,5 @@ class BlendFit:
 
 
 def _correlation(first: Tensor, second: Tensor) -> float:
-    centred = ((own - own.mean(0)).flatten() for own in (first, second))
-    return float(torch.cosine_similarity(*centred, dim=0))
+    first, second = ((own - own.mean(0)).flatten() for own in (first, second))
+    return float(torch.cosine_similarity(first, second, dim=0))
