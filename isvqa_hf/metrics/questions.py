@@ -189,7 +189,7 @@ class QuestionFigures:
         if not self.beats_guessing:
             return f"It is not clearly better than guessing at {self.title}: {evidence}."
         if missed and missed.count >= _FEWEST_CASES:
-            return f"At {self.title} it catches only {missed}."
+            return f"At {self.title} it catches {'only ' if missed.caught else ''}{missed}."
         return None
 
 
