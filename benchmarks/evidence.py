@@ -20,7 +20,7 @@ from isvqa_hf.metrics.intervals import SetResampler
 from isvqa_hf.utils.files import read_json
 from isvqa_hf.vision.extractors.network import grid_boxes
 
-# A word of the question, and the kind of box that it asks about. None is any.
+# A word of the question, and the kind of box that it asks about. An empty one is any.
 KINDS = {"contusion": "contusion", "scratch": "scratch", "crack": "crack", "spot": "spot"}
 KINDS |= {"red cells": "red cell", "platelet": "platelet", "defects": ""}
 
@@ -30,7 +30,7 @@ def objects_of(example: Example, boxes: dict[str, Any]) -> list[Any]:
     wanted = next(kind for word, kind in KINDS.items() if word in example.question)
     found = []
     for path in map(Path, filter(None, example.images)):
-        rows = boxes.get(f"images/{path.name}", boxes.get(path.stem[:-1]))  # A pane has two lights.
+        rows = boxes.get(f"images/{path.name}") or boxes[path.stem[:-1]]  # A pane has two lights.
         own = np.array([box for kind, *box in rows if wanted in kind]).reshape(-1, 4)
         found.append(np.hstack([own[:, :2] - own[:, 2:] / 2, own[:, :2] + own[:, 2:] / 2]))
     return found
@@ -61,7 +61,7 @@ def main() -> None:
             continue
         hits = [touches(np.array([own.box]), objects[own.view])[0] for own in regions]
         sizes = (open_photo(path).size for path in filter(None, example.images))
-        grids = (grid_boxes(*extractor.grid_shape(*size)) for size in sizes)  # type: ignore[attr-defined]
+        grids = (grid_boxes(*extractor.grid_shape(*size)) for size in sizes)
         chance = np.concatenate([*map(touches, grids, objects)]).mean()
         share = np.average(hits, weights=[own.weight for own in regions])
         rows[example.question].append((hits[0], share, chance))

@@ -59,7 +59,7 @@ def just_over(rng: np.random.Generator, sets: int) -> Sample:
 def rare_cracks(rng: np.random.Generator, sets: int) -> Sample:
     """2% of positives, which it finds for one question and never for another, and a hard third."""
     truths = rng.random((sets, 3)) < [0.02, 0.02, 0.5]
-    logits = rng.normal(0, 1, truths.shape) + [4, 0, 2] * truths - [3, 9, 1]
+    logits = rng.normal(0, 1, truths.shape) + truths * np.array([4, 0, 2]) - [3, 9, 1]
     return Sample(truths, logits > 0, special.expit(np.abs(logits)))
 
 

@@ -43,7 +43,11 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "count_aware": {"count_aware": True, "count_hidden_size": 32},
     "across_views": {"count_across_views": True, "count_hidden_size": 32},
 }
-SMALL_LAYER = {"num_attention_heads": 2, "intermediate_size": 128, "hidden_dropout_prob": 0.1}
+SMALL_LAYER: dict[str, Any] = {
+    "num_attention_heads": 2,
+    "intermediate_size": 128,
+    "hidden_dropout_prob": 0.1,
+}
 
 
 class CrossReader(PatchReader):
@@ -53,7 +57,7 @@ class CrossReader(PatchReader):
         super().__init__(config, *others)
         small = IsvqaConfig(
             hidden_size=config.hidden_size, attention_probs_dropout_prob=0, **SMALL_LAYER
-        )  # type: ignore[arg-type]
+        )
         self.layer = CrossLayer(small, is_last=True, one_way=True)
 
     def forward(

@@ -61,7 +61,7 @@ def probe(training: list[Example], test: list[Example], store: str | None) -> li
         photos = ([stores["summary"][keys[str(p)]].features[0] for p in e.images] for e in examples)
         return np.array([np.mean(own, 0, dtype=float) for own in photos])
 
-    answers = {}
+    answers: dict[Example, str] = {}
     for question in dict.fromkeys(example.question for example in test):
         own, asked = ([e for e in part if e.question == question] for part in (training, test))
         labels, x = np.array([example.answers[0] for example in own]), features(own)

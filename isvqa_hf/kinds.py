@@ -19,7 +19,7 @@ from isvqa_hf.text import (
     words_of,
 )
 
-_SIZES = {
+_SIZES: dict[str, dict[str, float]] = {
     "mass": {
         "mg milligram": 0.001,
         "g gram gramme": 1,

@@ -225,7 +225,8 @@ def in_camera_places(sets: Mapping[str, Mapping[str, str]]) -> dict[str, tuple[s
         for own in named.values()
         if usual and usual <= own.keys()
     ]
-    cameras = sorted(max([usual, *rarer], key=len), key=padded_numbers)
+    fullest = max([usual, *rarer], key=len)
+    cameras = sorted(fullest, key=padded_numbers)
     placed = {}
     for key, own in named.items():
         photos = [*map(own.get, cameras), *(own[name] for name in own if name not in cameras)]

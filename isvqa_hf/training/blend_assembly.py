@@ -108,7 +108,7 @@ class BlendAssembly(ModelSource):
         blip = None if _is_off(args.blip_model) else args.blip_model or DEFAULT_WEIGHTS
         tokenizer = load_tokenizer(blip) if blip else vocabulary.word_tokenizer([])
 
-        settings = plan.settings | {
+        settings: dict[str, Any] = plan.settings | {
             "parts": [READER, PATCH_RIDGE, *[PHOTO_RIDGE] * (SUMMARY in extractors)],
             "first_question_token": (first := len(tokenizer)),
             "vocab_size": first + len(plan.numbers),
@@ -121,7 +121,7 @@ class BlendAssembly(ModelSource):
         )
         config.set_answers(plan.answers)
         model = IsvqaForQuestionAnswering(config)
-        model.needs_start, model.backbone.blip_weights = True, blip  # type: ignore[assignment]
+        model.needs_start, model.backbone.blip_weights = True, blip
         openings = {QuestionFormat.mark_of(key): first + n - 1 for key, n in plan.numbers.items()}
         return model, IsvqaProcessor(
             tokenizer,

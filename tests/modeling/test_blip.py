@@ -22,6 +22,7 @@ from isvqa_hf import (
     export_model,
     load_annotations,
 )
+from isvqa_hf.checklist.questions import Checklist
 from isvqa_hf.data.sources import read_examples
 from isvqa_hf.modeling.backbones.blip import BlipBackbone
 from isvqa_hf.modeling.backbones.blip.extractor import BlipPatchExtractor
@@ -212,7 +213,7 @@ def test_with_little_data_only_the_head_learns_from_states_computed_once(
     assert validation["accuracy"] > 90  # It has learnt which camera each question is about.
 
     start = IsvqaForQuestionAnswering.from_backbone(tiny_blip).state_dict()
-    end = load_file(tmp_path / "model/model.safetensors")
+    end = load_file(tmp_path / "model/frozen.safetensors")
     frozen = [name for name in start if name.startswith(("backbone.layers", "backbone.decoder"))]
     assert frozen
     assert all(torch.equal(start[name], end[name]) for name in frozen)
@@ -284,13 +285,10 @@ def test_more_data_gets_adapters_unless_each_question_is_read_several_times(room
 def test_a_model_that_is_worse_than_the_untuned_one_is_not_handed_back(
     train, untuned, rooms, tmp_path
 ):
-    data = load_annotations(rooms / "validation.csv")
+    checklist = Checklist.of(read_examples(rooms / "train.csv"))  # Both keep to its lists.
+    data = checklist.applied_to(read_examples(rooms / "validation.csv"))
     said = [found["answer"] for found in untuned.predict(data)]
-    rows = (
-        f"{'|'.join(row['images'])},{row['question']},{a}"
-        for row, a in zip(data, said, strict=True)
-        if a
-    )
+    rows = (f"{'|'.join(e.images)},{e.question},{a}" for e, a in zip(data, said, strict=True))
     (tmp_path / "own.csv").write_text("\n".join(["images,question,answer", *rows]))
     result = train(
         "--validation_file", tmp_path / "own.csv", "--learning_rate", 1e-2, "--max_steps", 9

@@ -98,7 +98,7 @@ def data(tmp_path):
         examples=[Example("", question, (), (answer,)) for question, answer, _ in rows],
         set_keys=[tuple(keys) for *_, keys in rows],
         answer_ids=[],
-        config=SimpleNamespace(answers=["3", "red", "2"]),
+        config=SimpleNamespace(backbone="lxmert", answers=["3", "red", "2"]),
         tokenizer=None,
         object_names=LABELS,
         regions=lambda keys: store.read_set(keys, detections=True),
