@@ -94,7 +94,8 @@ def _python() -> Iterator[str]:
 
 def _members(owner: type) -> Iterator[str]:
     """Those with a docstring, and the ways to load and save."""
-    for name, member in vars(owner).items():
+    ours = [base for base in owner.__mro__[::-1] if base.__module__.startswith("isvqa_hf.")]
+    for name, member in {n: own for base in ours for n, own in vars(base).items()}.items():
         is_property = isinstance(member, property | cached_property)
         if not (is_property or inspect.isroutine(member)):
             continue

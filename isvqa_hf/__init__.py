@@ -5,7 +5,7 @@ from typing import Any
 
 from isvqa_hf.auto import register_auto_classes
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Imported on first use, so that scoring and `isvqa --help` never wait for torch.
 _HOMES = {

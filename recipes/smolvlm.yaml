@@ -1,6 +1,6 @@
 # accelerate launch recipes/finetune.py recipes/smolvlm.yaml --train_file T --output_dir D
 #
-# SmolVLM-256M with low-rank adapters. See docs/results.md.
+# SmolVLM-256M with low-rank adapters. See docs/methods.md.
 backbone: vlm
 num_train_epochs: 5
 warmup_steps: 30

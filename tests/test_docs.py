@@ -40,7 +40,7 @@ def blocks(language, pages):
 SNIPPETS = {
     name: code
     for name, code in blocks("python", [*PAGES, *ROOT.glob("isvqa_hf/**/README.md")]).items()
-    if not re.search('"(drivelm|nlvr|qa.894)', code)  # Other tests run these on their real data.
+    if not re.search('"(drivelm|nlvr|dataset.csv)', code)  # Others run these on real data.
 }
 COMMANDS = {
     name: [shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines()]
@@ -173,9 +173,22 @@ def test_commands_in_the_docs_run(name, isvqa, desk, hub, monkeypatch):
         assert result.code == 0, result.err
 
 
+def write_bracol(shared_data, folder):
+    """The leaves in the layout of their source, as far as the public data has them."""
+    (folder / "leaf").symlink_to(shared_data / "coffee_leaves" / "images")
+    codes = {"no": 0, "yes": 1, "none": 0, "leaf miner": 1, "rust": 2, "phoma": 3, "cercospora": 4}
+    codes |= {"healthy": 0, "very low": 1, "low": 2, "high": 3, "very high": 4}
+    leaves = {}
+    for name in ("train.csv", "validation.csv", "test.csv"):
+        for row in csv.DictReader((shared_data / "coffee_leaves" / name).read_text().splitlines()):
+            leaves.setdefault(int(row["images"][7:-4]), []).append(codes[row["answer"]])
+    lines = [",".join(map(str, [number, *leaves[number]])) for number in sorted(leaves)]
+    header = "id,miner,rust,phoma,cercospora,predominant_stress,severity"
+    (folder / "dataset.csv").write_text("\n".join([header, *lines]))
+
+
 def test_the_tutorial_makes_the_tables_that_it_shows(isvqa, shared_data, tmp_path, monkeypatch):
-    for name in ("images", "qa.894.raw.train.txt", "qa.894.raw.test.txt"):
-        (tmp_path / name).symlink_to(shared_data / "daquar" / name)
+    write_bracol(shared_data, tmp_path)
     monkeypatch.chdir(tmp_path)
     [script] = blocks("python", [TUTORIAL]).values()
     exec(script, {})
