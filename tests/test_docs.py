@@ -109,6 +109,7 @@ def test_python_in_the_docs_runs_and_gives_the_figures_it_shows(name, desk):
 def write_other_data(desk):
     with (desk / "train.csv").open("a") as file:  # Questions are generated about lone objects.
         file.writelines(f"{room}_0.png,what?,Red\n" for room in range(9))
+        file.writelines(f"{n}_0.png|{n}_1.png,how many walls?,{n % 2}\n" for n in range(20))
     (desk / "images").mkdir()
     shutil.copy(desk / "left.jpg", desk / "images" / "image1.jpg")
     book = openpyxl.Workbook()

@@ -137,6 +137,7 @@ def test_folds_load_and_fingerprint_no_network_again(
     monkeypatch.setattr(
         fingerprints, "hashlib", SimpleNamespace(sha256=noting("hash", hashlib.sha256))
     )
+    fingerprints._known.clear()  # An earlier test may have had these weights at this address.
     flags = ["--train_file", write_rooms(tmp_path, "t.csv", 6), "--folds", 2, "--max_steps", 1]
     assert isvqa("train", *model, *flags, "--output_dir", tmp_path / "m").code == 0
     # BLIP's tower and its text layers are opened apart. A chat model's tower has its own digest.
