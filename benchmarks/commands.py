@@ -3,9 +3,11 @@
 python benchmarks/commands.py --data coco_sets/train.csv --sets 4 --times 1 10 --phone
 python benchmarks/commands.py --data coco_sets/train.csv --sets 40 --times 1 --commands train \\
     --train_flags "--backbone blip" --release ../639ba35
+python benchmarks/commands.py --data coffee_leaves/train.csv --photos 1 --sets 100 --times 1 \\
+    --test_sets 200 --commands train predict probe
 
 Each input starts with an empty store. `predict` and `report` get sets that training did not have.
-It is for Linux.
+`probe` is the tower of a linear probe on those sets' photos, in transformers. It is for Linux.
 """
 
 import argparse
@@ -30,6 +32,17 @@ from isvqa_hf.data.sources import read_examples
 
 COMMANDS = ("help", "check", "train", "predict", "ask", "report", "serve")
 PHONE_SIZE = 4032, 3024
+PROBE = """
+import sys, torch
+from PIL import Image
+from transformers import AutoImageProcessor, SiglipVisionModel
+
+name, paths = "google/siglip2-base-patch16-224", sys.argv[1:]
+tower, processor = SiglipVisionModel.from_pretrained(name), AutoImageProcessor.from_pretrained(name)
+with torch.inference_mode():
+    for start in range(0, len(paths), 8):
+        tower(**processor(list(map(Image.open, paths[start : start + 8])), return_tensors="pt"))
+"""
 HERE = Path(__file__).resolve().parent.parent
 
 Sets = dict[tuple[Any, ...], list[tuple[str, str]]]  # Each one's questions and answers.
@@ -78,7 +91,8 @@ class Checkout:
         }
 
     def start(self, words: list[Any], **pipes: Any) -> "subprocess.Popen[str]":
-        command = [sys.executable, "-m", "isvqa_hf", *map(str, words)]
+        program = ["-c", PROBE] if words[0] == "probe" else ["-m", "isvqa_hf", words[0]]
+        command = [sys.executable, *program, *map(str, words[1:])]
         return subprocess.Popen(command, cwd=self.folder, env=self.environment, text=True, **pipes)
 
     def run(self, words: list[Any]) -> Cost:
@@ -120,7 +134,7 @@ class Checkout:
 
 def measure(command: str, checkout: Checkout, folder: Path, flags: str) -> dict[str, Cost]:
     train, test = folder / "train.csv", folder / "test.csv"
-    first = read_examples(test)[0]
+    first, *_ = asked = read_examples(test)
     if command == "serve":
         return checkout.serve(first.question, list(first.images))
     words: dict[str, list[Any]] = {
@@ -130,6 +144,7 @@ def measure(command: str, checkout: Checkout, folder: Path, flags: str) -> dict[
         "predict": ["predict", "model", "--data", test, "--output", "answers.json"],
         "ask": ["ask", "model", first.question, *first.images],
         "report": ["report", "model", "--data", test, "--output", "report.html"],
+        "probe": ["probe", *dict.fromkeys(photo for own in asked for photo in own.images)],
     }
     return {command: checkout.run(words[command])}
 
@@ -142,7 +157,8 @@ def main() -> None:
     parser.add_argument(
         "--times", type=int, nargs="+", default=[1, 10], help="Multiples of --sets."
     )
-    parser.add_argument("--commands", nargs="+", choices=COMMANDS, default=COMMANDS)
+    parser.add_argument("--commands", nargs="+", choices=[*COMMANDS, "probe"], default=COMMANDS)
+    parser.add_argument("--test_sets", type=int, help="Default: as many as in training.")
     parser.add_argument("--train_flags", default="")
     parser.add_argument("--phone", action="store_true", help="Enlarge photos to 12 megapixels.")
     parser.add_argument("--release", type=Path, help="Another checkout, which runs first.")
@@ -158,12 +174,12 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             write_table(folder / "train.csv", sets[:count], args.phone)
-            write_table(folder / "test.csv", sets[count : 2 * count], args.phone)
+            write_table(folder / "test.csv", sets[count:][: args.test_sets or count], args.phone)
             checkouts = {
                 label: Checkout(source, folder, args.threads)
                 for label, source in (sources | {"this": HERE}).items()
             }
-            for command in (own for own in COMMANDS if own in args.commands):
+            for command in args.commands:
                 for label, checkout in checkouts.items():
                     for row, cost in measure(command, checkout, folder, args.train_flags).items():
                         sizes = (*cost[2:], checkout.kept_bytes())

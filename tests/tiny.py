@@ -23,6 +23,7 @@ def tiny_config(backbone, **settings):
     if backbone == "blend":
         sizes |= {"answer_ids": [[0, 1, 2], [1, 3], []], "amount_scales": [[0, 2, 1, 1]] * 3}
         sizes |= {"first_question_token": 1, "patches_per_photo": 2}
+        sizes |= {"summary_counts": {"patch_ridge": 1}}
     config = IsvqaConfig(backbone=backbone, **BACKBONES[backbone].preset | sizes | settings)
     config.set_answers("abcde")
     return config

@@ -33,7 +33,8 @@ class Learner:
     """A blend's regression on one encoder's summaries. It suggests the likeliest answer."""
 
     def __init__(self, encoder: str | None = None) -> None:
-        self._extractors = Extractors(SummaryExtractor.create(encoder))
+        extractor = SummaryExtractor.create(encoder)
+        self._extractors, self._summary_count = Extractors(extractor), extractor.summary_count
         device = hardware.best_device()
         self._extractors.to(device, hardware.choose_precision("auto", device))
         self._read: dict[Photos, RegionSet] = {}
@@ -85,7 +86,8 @@ class Learner:
         return next(iter(self._suggested[photos][number]), None)
 
     def _summary(self, photos: Photos) -> Summaries:
-        return Summaries.of(Visuals.of([self._read[photos]]), self._settings.own_cameras)
+        visuals = Visuals.of([self._read[photos]])
+        return Summaries.of(visuals, self._settings.own_cameras, self._summary_count)
 
 
 def _group_of(example: Example) -> object:

@@ -25,7 +25,7 @@ from isvqa_hf.training.arguments import DataArguments, IsvqaTrainingArguments
 from isvqa_hf.training.model_arguments import ModelArguments
 from isvqa_hf.training.sources import ModelSource
 from isvqa_hf.utils.pretrained import load_tokenizer
-from isvqa_hf.vision.extractors import RegionExtractor, create_extractor
+from isvqa_hf.vision.extractors import create_extractor
 from isvqa_hf.vision.extractors.named import MAIN
 from isvqa_hf.vision.extractors.patches import PatchExtractor, SummaryExtractor
 
@@ -84,16 +84,18 @@ class BlendAssembly(ModelSource):
                 "image sets. For this table, use --backbone blip."
             )
         known = set(map(question_key, checklist.questions))
-        if strays := [e for e in examples if question_key(e.question) not in known]:
+        kept: list[Example] = []
+        strays: list[Example] = []
+        for example in examples:
+            (kept if question_key(example.question) in known else strays).append(example)
+        if strays:
             logger.warning(
                 "%d rows are left out, because too few sets are asked their question, as in %s. "
                 "Correct the wording, or use --backbone blip to learn from them.",
                 len(strays),
                 strays[0].source,
             )
-        return self, checklist.applied_to(
-            [e for e in examples if question_key(e.question) in known]
-        )
+        return self, checklist.applied_to(kept)
 
     def build(
         self, examples: Sequence[Example], training_args: IsvqaTrainingArguments
@@ -102,14 +104,16 @@ class BlendAssembly(ModelSource):
         patches: Any = create_extractor(
             PatchExtractor.name, args.image_encoder, grid_cells=args.grid_cells
         )
-        extractors: dict[str, RegionExtractor] = {MAIN: patches}
+        extractors = {MAIN: patches}
         if not _is_off(args.summary_encoder):
             extractors[SUMMARY] = SummaryExtractor.create(args.summary_encoder)
         blip = None if _is_off(args.blip_model) else args.blip_model or DEFAULT_WEIGHTS
         tokenizer = load_tokenizer(blip) if blip else vocabulary.word_tokenizer([])
 
+        ridges = dict(zip((PATCH_RIDGE, PHOTO_RIDGE), extractors.values(), strict=False))
         settings: dict[str, Any] = plan.settings | {
-            "parts": [READER, PATCH_RIDGE, *[PHOTO_RIDGE] * (SUMMARY in extractors)],
+            "parts": [READER, *ridges],
+            "summary_counts": {part: own.summary_count for part, own in ridges.items()},
             "first_question_token": (first := len(tokenizer)),
             "vocab_size": first + len(plan.numbers),
             "region_feature_size": patches.feature_size,
@@ -134,4 +138,4 @@ class BlendAssembly(ModelSource):
 
 
 def _is_off(name: str | None) -> bool:
-    return str(name).lower() == "none" and name is not None
+    return name is not None and name.lower() == "none"

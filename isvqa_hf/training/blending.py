@@ -16,7 +16,7 @@ from isvqa_hf.errors import IsvqaError
 from isvqa_hf.inference.decoding import checklist_answers, checklist_confidences
 from isvqa_hf.inference.untuned import load_untuned
 from isvqa_hf.metrics import AnswerPriors
-from isvqa_hf.modeling.backbones.blend.backbone import EXTRACTOR_OF
+from isvqa_hf.modeling.backbones.blend.backbone import EXTRACTOR_OF, SUMMARY
 from isvqa_hf.modeling.backbones.blend.mixer import Mixer
 from isvqa_hf.modeling.backbones.blend.ridge import Summaries
 from isvqa_hf.modeling.backbones.blend.table import BLIP, PARTS, READER, Labels
@@ -33,9 +33,9 @@ logger = logging.getLogger(__name__)
 _ENOUGH_SETS = 1000  # To weigh the parts on. A larger table's other folds are not run.
 _BLIP_SAMPLES = (20, 60)  # Numbers of sets. It reads more only while it looks promising.
 _CLEAR_SIGNAL, _NEARLY_AS_GOOD = 2.0, 0.05
-# In nats for each set, what a network must add to stay. BLIP is three times the others' size.
-_LEAST_GAIN, _LEAST_GAIN_OF_BLIP = 0.01, 0.05
-_GAIN_BY_CHANCE = 4.0  # In all. On a few dozen sets, any further part seems to add a little.
+# In nats, what a network must add to stay: for each set, and in all. BLIP is three times the size
+# of the others, and on a few dozen sets any further part seems to add a little.
+_LEAST_GAINS = {MAIN: (0.01, 0.0), SUMMARY: (0.01, 0.0), EXTRACTOR_OF[BLIP]: (0.05, 4.0)}
 
 
 class BlendFit:
@@ -52,7 +52,7 @@ class BlendFit:
                 "together. Add others, or use --backbone blip."
             )
         self.table = copy.deepcopy(self.backbone.table).cpu()
-        self.examples, self.labels = self._labelled()
+        self.examples, self.labels, self._one_for_each_set = self._labelled()
         self.scores = torch.zeros(len(self.examples), len(PARTS), self.table.slots.shape[1])
 
     def run(self, checkpoint: Any, **options: Any) -> tuple[TrainOutput, ValidationResult | None]:
@@ -79,7 +79,8 @@ class BlendFit:
             self.examples, self._guesses(), found, None, folds, halved, history
         )
 
-    def _labelled(self) -> tuple[list[Example], Labels]:
+    def _labelled(self) -> tuple[list[Example], Labels, list[Example]]:
+        """The usable rows, their labels, and a row for each number in `Labels.sets`."""
         form, first = self.processor.question_format, self.backbone.settings.first_question_token
         dealt = [
             (example, token - first + 1, number)
@@ -94,9 +95,9 @@ class BlendFit:
         sets = [places.setdefault(example.images, len(places)) for example in examples]
         targets = self.table.targets_of(examples, torch.tensor(numbers), self.processor.answers)
         labels = Labels(torch.tensor(numbers), targets, torch.tensor(sets), torch.tensor(folds))
-        self._one_for_each_set = list({example.images: example for example in examples}.values())
+        by_set = list({example.images: example for example in examples}.values())
         usable = targets.isfinite().nonzero()[:, 0]
-        return [examples[row] for row in usable.tolist()], labels.take(usable)
+        return [examples[row] for row in usable.tolist()], labels.take(usable), by_set
 
     def _fit_ridges(self) -> Tensor:
         """Also gives their scores from half of the labels, to show what labels are worth."""
@@ -151,20 +152,19 @@ class BlendFit:
         backbone.hold(blip.to(self.model.device), [ids[0] if ids else 0 for ids in spelt])
         self.processor.extractors[EXTRACTOR_OF[BLIP]] = processor.extractor
         predictor, labels = self.trainer.new_predictor(), self.labels
-        mixed = self._mixer(self.scores, labels, others).mixed(
-            self.table, self.scores, labels.numbers
-        )
+        mixed = copy.deepcopy(backbone.mixer).cpu().mixed(self.table, self.scores, labels.numbers)
         # Keys are hashes, so this order is random, and a later run finds its sample in the store.
         keys = [
             [self.trainer.photo_keys.get(p, "") for p in e.images] for e in self._one_for_each_set
         ]
         sets = sorted(labels.sets.unique().tolist(), key=keys.__getitem__)
-        for size in (size for size in _BLIP_SAMPLES if size < len(sets)):
-            rows = torch.isin(labels.sets, torch.tensor(sets[:size])).nonzero()[:, 0]
-            self._ask(predictor, BLIP, rows)
-            if not self._is_promising(rows, mixed):
+        is_read = torch.zeros(len(labels.sets), dtype=torch.bool)
+        for size in [*(size for size in _BLIP_SAMPLES if size < len(sets)), len(sets)]:
+            if is_read.any() and not self._is_promising(is_read.nonzero()[:, 0], mixed):
                 return list(others)
-        self._ask(predictor, BLIP, torch.arange(len(self.examples)))
+            is_wanted = torch.isin(labels.sets, torch.tensor(sets[:size]))
+            self._ask(predictor, BLIP, (is_wanted & ~is_read).nonzero()[:, 0])
+            is_read = is_wanted
         return [*others, BLIP]
 
     def _is_promising(self, rows: Tensor, mixed: Tensor) -> bool:
@@ -189,10 +189,8 @@ class BlendFit:
         for network in dict.fromkeys(EXTRACTOR_OF[part] for part in reversed(parts)):
             if others := [part for part in parts if EXTRACTOR_OF[part] != network]:
                 without = mixer.fit(self.table, self.scores, self.labels, others)
-                least = _LEAST_GAIN * sets
-                if network == EXTRACTOR_OF[BLIP]:
-                    least = max(_LEAST_GAIN_OF_BLIP * sets, _GAIN_BY_CHANCE)
-                if without - loss < least:
+                for_each_set, in_all = _LEAST_GAINS[network]
+                if without - loss < max(for_each_set * sets, in_all):
                     parts, loss = others, without
         return parts
 

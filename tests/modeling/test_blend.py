@@ -7,10 +7,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import special, stats
 
 from isvqa_hf.checklist.questions import Checklist
 from isvqa_hf.inference.decoding import checklist_answers
+from isvqa_hf.modeling.backbones.blend import discriminant as discriminants
 from isvqa_hf.modeling.backbones.blend import ridge as ridges
+from isvqa_hf.modeling.backbones.blend.discriminant import Discriminant
 from isvqa_hf.modeling.backbones.blend.mixer import Mixer
 from isvqa_hf.modeling.backbones.blend.ridge import Ridge, Summaries
 from isvqa_hf.modeling.backbones.blend.table import (
@@ -70,7 +73,7 @@ def test_a_set_is_summarised_over_the_photos_that_it_has():
         return RegionSet.of_photo(np.array([*rows, 99.0]).reshape(6, 1), boxes)
 
     sets = [RegionSet.stitch([photo(1, 2, 3, 4, -5), None, photo(3, 4, 7, 9, -1)])]
-    found = Summaries.of(Visuals.of([*sets, photo(1, 1, 1, 2, 1)]), cameras=3)
+    found = Summaries.of(Visuals.of([*sets, photo(1, 1, 1, 2, 1)]), cameras=3, layers=1)
     assert found.photos.tolist() == [2, 1]
     assert found.vectors[0, [0, 1, 3]].tolist() == [
         [2, 3, 5, 9, -5],
@@ -78,6 +81,61 @@ def test_a_set_is_summarised_over_the_photos_that_it_has():
         [3, 4, 7, 9, -1],
     ]
     assert found.vectors[1, 0].tolist() == [1, 1, 1, 2, 1]
+
+
+def test_each_layer_has_its_own_summary_and_a_camera_has_the_last_ones():
+    def photo(last, inner):
+        boxes = np.array([[0, 0, 1, 1]] * 10 + [[0, 0, 0.5, 1]])
+        return RegionSet.of_photo(np.array([last] * 5 + [inner] * 5 + [99.0])[:, None], boxes)
+
+    visuals = Visuals.of([RegionSet.stitch([photo(1, 10), photo(3, 30)])])
+    assert Summaries.of(visuals, cameras=2, layers=2).vectors[0].tolist() == [
+        [2, 2, 2, 3, 1],
+        [20, 20, 20, 30, 10],
+        [1] * 5,
+        [3] * 5,
+    ]
+
+
+def test_the_discriminant_is_bayes_rule_for_gaussians_of_one_spread(monkeypatch):
+    for name in ("_IMAGINED_SETS", "_SHRINKAGE", "_LEAST_VARIANCE"):
+        monkeypatch.setattr(discriminants, name, 0.0)
+    rng = np.random.default_rng(0)
+    answers = np.repeat([0, 1, 2], [20, 12, 8])
+    outputs = rng.normal(size=(40, 3)) + rng.normal(size=(3, 3))[answers]
+    means = np.array([outputs[answers == answer].mean(0) for answer in range(3)])
+    spread = np.cov((outputs - means[answers]).T, bias=True)
+    densities = [stats.multivariate_normal(mean, spread).logpdf(outputs) for mean in means]
+    expected = special.log_softmax(np.transpose(densities) + np.log([20.5, 12.5, 8.5]), 1)
+    found = Discriminant.of(torch.tensor(outputs), torch.tensor(np.eye(3)[answers]))
+    np.testing.assert_allclose(found.logits(torch.tensor(outputs)).log_softmax(1), expected)
+
+
+def test_ridge_gives_the_middle_grade_which_a_plain_regression_masks():
+    torch.manual_seed(0)
+    grades = torch.arange(150) % 3
+    vectors = (grades[:, None, None] + 0.3 * torch.randn(150, 1, 5)).float()
+    table = QuestionTable(
+        BlendSettings(answer_ids=[[0, 1, 2]], amount_scales=[[0, 1, 1, 1]]), [*"abc", "<written>"]
+    )
+    ridge, labels = Ridge(table, 1), labels_of(grades)
+    held_out = ridge.fit(table, summaries_of(vectors), labels)
+    for scores in (held_out, ridge(table, summaries_of(vectors), labels.sets, labels.numbers)):
+        assert (scores.argmax(1) == grades)[grades == 1].float().mean() > 0.9
+    plain = vectors[:, 0] @ ridge.weight[0, table.slots[1]].T + ridge.bias[0, table.slots[1]]
+    assert (plain.argmax(1) == grades)[grades == 1].float().mean() < 0.5
+
+
+@given(seed=st.integers(0, 999), count=st.integers(1, 12))
+def test_any_few_labels_give_each_listed_answer_a_chance(seed, count):
+    torch.manual_seed(seed)
+    table = QuestionTable(
+        BlendSettings(answer_ids=[[0, 1, 2, 3]], amount_scales=[[0, 1, 1, 1]]), [*"abcd", "w"]
+    )
+    ridge, labels = Ridge(table, 1), labels_of(torch.randint(3, (count,)))
+    summaries = summaries_of(torch.randn(count, 1, 5))
+    assert ridge.fit(table, summaries, labels).isfinite().all()
+    assert ridge(table, summaries, labels.sets, labels.numbers).isfinite().all()
 
 
 @pytest.mark.parametrize("count", [12, 60])

@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers as hf
 from PIL import Image
+from scipy import stats
 
 from isvqa_hf import IsvqaError, RegionExtractor, RegionSet, RegionStore
 from isvqa_hf.vision.choice import choose_extractor
@@ -16,6 +17,7 @@ from isvqa_hf.vision.extractors import (
     BlobExtractor,
     GridExtractor,
     ImportedFeatures,
+    PatchExtractor,
     extractor_class,
     register_extractor,
 )
@@ -32,17 +34,18 @@ def noise(width, height):
     return Image.fromarray(pixels)
 
 
-def published(family, folder):
+def published(family, folder, layers=1):
     """In the layout of the public checkpoints: with a text tower or a classifier."""
     torch.manual_seed(0)
+    vision = VISION | {"num_hidden_layers": layers}
     if family == "vit":
-        model = hf.ViTForImageClassification(hf.ViTConfig(**VISION))
+        model = hf.ViTForImageClassification(hf.ViTConfig(**vision))
         processor = hf.ViTImageProcessorPil(size=SQUARE)
     elif family == "clip":
-        model = hf.CLIPModel(hf.CLIPConfig(text_config=LAYERS, vision_config=VISION))
+        model = hf.CLIPModel(hf.CLIPConfig(text_config=LAYERS, vision_config=vision))
         processor = hf.CLIPImageProcessorPil(size={"shortest_edge": 16}, crop_size=SQUARE)
     else:
-        model = hf.SiglipModel(hf.SiglipConfig(text_config=LAYERS, vision_config=VISION))
+        model = hf.SiglipModel(hf.SiglipConfig(text_config=LAYERS, vision_config=vision))
         processor = hf.SiglipImageProcessorPil(size=SQUARE)
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
@@ -69,6 +72,28 @@ def test_the_grid_is_transformers_own_forward_and_survives_saving(family, tmp_pa
     wide = grid(noise(90, 20))
     assert wide.boxes[1].tolist() == [0, 0, 0.25, 1]
     assert np.array_equal(again(noise(90, 20)).features, wide.features)
+
+
+@pytest.mark.parametrize("family", ["vit", "clip", "siglip"])
+@torch.no_grad()
+def test_patches_come_from_three_quarters_of_the_depth_and_three_layers_are_summarised(
+    family, tmp_path
+):
+    tower, processor = published(family, tmp_path / "theirs", layers=4)
+    output = tower(**processor(noise(16, 16), return_tensors="pt"), output_hidden_states=True)
+    half, most = (stats.zscore(output.hidden_states[n][0, -16:].numpy(), 1) for n in (2, 3))
+    whole = output.last_hidden_state[0, 0] if family == "vit" else output.pooler_output[0]
+
+    patches = PatchExtractor.create(str(tmp_path / "theirs"), grid_cells=16)
+    features = patches(noise(16, 16)).features
+    expected = [whole, half.mean(0), half.std(0, ddof=1), half.max(0), half.min(0), most.mean(0)]
+    np.testing.assert_allclose(features[[0, 6, 7, 8, 9, 11]], expected, atol=1e-2)
+    np.testing.assert_allclose(features[15:], most, atol=1e-2)
+
+    patches.save_weights(tmp_path / "ours")
+    assert PatchExtractor.load(tmp_path / "ours", patches.settings).identity == patches.identity
+    with pytest.raises(IsvqaError, match="other layers"):
+        PatchExtractor.load(tmp_path / "ours", patches.settings | {"inner_layers": [1]})
 
 
 def test_statistics_are_never_guessed_for_an_encoder_that_needs_its_own(tmp_path):

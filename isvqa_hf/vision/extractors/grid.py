@@ -21,34 +21,31 @@ from isvqa_hf.vision.extractors.network import IMAGENET, ImageFormat, NetworkExt
 
 class EncoderFamily(NamedTuple):
     model_class: str  # Its name in transformers, which imports a class only once it is asked for.
-    tokens: Callable[[Any, Tensor], Tensor]  # The whole photo's comes first, and the patches last.
+    # From the encoder and its output. The whole photo's comes first, and the patches last.
+    tokens: Callable[[Any, Any], Tensor]
+    options: Mapping[str, Any] = {"interpolate_pos_encoding": True}  # To read any size of photo.
     patches_per_side: int | None = None  # Of a cell. None stays near the training resolution.
     usual_format: ImageFormat | None = None  # For a checkpoint without an image processor.
 
 
-def _dinov2_tokens(encoder: Any, pixels: Tensor) -> Tensor:
-    return encoder(pixels).last_hidden_state
+def _vit_tokens(encoder: Any, output: Any) -> Tensor:
+    return output.last_hidden_state
 
 
-def _vit_tokens(encoder: Any, pixels: Tensor) -> Tensor:
-    return encoder(pixels, interpolate_pos_encoding=True).last_hidden_state
-
-
-def _clip_tokens(encoder: Any, pixels: Tensor) -> Tensor:
+def _clip_tokens(encoder: Any, output: Any) -> Tensor:
     """CLIP normalises only its class token, and the raw patches are of another scale."""
-    return encoder.post_layernorm(_vit_tokens(encoder, pixels))
+    return encoder.post_layernorm(output.last_hidden_state)
 
 
-def _siglip_tokens(encoder: Any, pixels: Tensor) -> Tensor:
+def _siglip_tokens(encoder: Any, output: Any) -> Tensor:
     """SigLIP has no class token. Its attention pooling, where it has one, stands for the photo."""
-    output = encoder(pixels, interpolate_pos_encoding=True)
     patches = output.last_hidden_state
     whole = patches.mean(1) if output.pooler_output is None else output.pooler_output
     return torch.cat([whole[:, None], patches], dim=1)
 
 
 # DINOv2 was trained at several resolutions, so its cells need not shrink as their number grows.
-_DINOV2 = EncoderFamily("AutoModel", _dinov2_tokens, patches_per_side=3, usual_format=IMAGENET)
+_DINOV2 = EncoderFamily("AutoModel", _vit_tokens, {}, patches_per_side=3, usual_format=IMAGENET)
 _CLIP = EncoderFamily("CLIPVisionModel", _clip_tokens)
 _SIGLIP = EncoderFamily("SiglipVisionModel", _siglip_tokens)
 _FAMILIES = {
@@ -147,7 +144,8 @@ class GridExtractor(NetworkExtractor):
         return self.image_format.pixels(photo.resize(size, Image.Resampling.BICUBIC))
 
     def run(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        return (family_of(self.network).tokens(self.network, pixels),)
+        family = family_of(self.network)
+        return (family.tokens(self.network, self.network(pixels, **family.options)),)
 
     def regions(self, photo: Image.Image, pixels: Tensor, outputs: list[Tensor]) -> RegionSet:
         [tokens], side = outputs, self.patches_per_side

@@ -1,12 +1,14 @@
-"""An image encoder's patches at full resolution, and a summary of them for each photo."""
+"""An image encoder's patches at full resolution, and summaries of them for each photo."""
 
 import math
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn import functional
 from transformers import PreTrainedModel
 
 from isvqa_hf.errors import IsvqaError
@@ -19,9 +21,15 @@ DEFAULT_PATCHES = 576
 SUMMARY_ROWS = 5
 """The encoder's own token for the photo, and its patches' mean, deviation, maximum and minimum."""
 
+# The last layer says what a thing is. Earlier ones keep more of its texture, size and edges.
+_INNER_DEPTHS = (0.5, 0.75)
+
 
 class PatchExtractor(GridExtractor):
-    """`SUMMARY_ROWS` regions that cover the whole photo, and then one region for each patch."""
+    """Summaries of the last layer and of `inner_layers`, and then the deepest inner one's patches.
+
+    A summary is `SUMMARY_ROWS` regions that cover the whole photo.
+    """
 
     name = "patches"
 
@@ -29,31 +37,58 @@ class PatchExtractor(GridExtractor):
         self,
         encoder: PreTrainedModel,
         cells: int = DEFAULT_PATCHES,
-        patches_per_side: int = 1,
         image_format: ImageFormat = IMAGENET,
     ) -> None:
         if cells < 2:  # Its box would be taken for a summary's.
             raise IsvqaError("One patch is the whole photo. Give --grid_cells 2 or more.")
-        super().__init__(encoder, cells, patches_per_side, image_format)
+        super().__init__(encoder, cells, 1, image_format)
         self.feature_size = encoder.config.hidden_size
+        layers = {int(depth * encoder.config.num_hidden_layers) for depth in _INNER_DEPTHS}
+        self.inner_layers = sorted(layers - {0})
+        self.summary_count = 1 + len(self.inner_layers)
 
     @classmethod
     def create(cls, image_encoder: str | None = None, grid_cells: int = DEFAULT_PATCHES) -> Self:
         encoder = load_encoder(name := image_encoder or DEFAULT_ENCODER)
         image_format = ImageFormat.from_pretrained(name, family_of(encoder).usual_format)
-        return cls(encoder, grid_cells, 1, image_format)
+        return cls(encoder, grid_cells, image_format)
+
+    @classmethod
+    def load(cls, folder: Path, settings: dict[str, Any]) -> Self:
+        own = cls(load_encoder(str(folder)), settings["cells"], ImageFormat.from_settings(settings))
+        if settings.get("inner_layers") != own.inner_layers:
+            raise IsvqaError(f"{folder} was made to read other layers. Train the model again.")
+        return own
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"cells": self.cells, "inner_layers": self.inner_layers} | self.image_format.settings
+
+    def run(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        family = family_of(self.network)
+        output = self.network(pixels, output_hidden_states=True, **family.options)
+        inner = (output.hidden_states[layer].float() for layer in self.inner_layers)
+        # Before the last layer's norm, a few tokens are a hundred times as long as the others.
+        normed = (functional.layer_norm(tokens, tokens.shape[-1:]) for tokens in inner)
+        return family.tokens(self.network, output), *normed
 
     def regions(self, photo: Image.Image, pixels: Tensor, outputs: list[Tensor]) -> RegionSet:
-        tokens, (rows, columns) = outputs[0].float(), self.grid_shape(*photo.size)
-        patches = tokens[-rows * columns :]
-        # The extremes keep a small defect that a mean would lose.
-        summary = tokens[0], patches.mean(0), patches.std(0), patches.amax(0), patches.amin(0)
-        boxes = np.concatenate([*[grid_boxes(1, 1)] * SUMMARY_ROWS, grid_boxes(rows, columns)])
-        return RegionSet.of_photo(torch.cat([torch.stack(summary), patches]).half().numpy(), boxes)
+        rows, columns = self.grid_shape(*photo.size)
+        summaries = torch.cat([_summary(tokens, rows * columns) for tokens in outputs])
+        features = torch.cat([summaries, outputs[-1][-rows * columns :]])
+        boxes = np.concatenate([*[grid_boxes(1, 1)] * len(summaries), grid_boxes(rows, columns)])
+        return RegionSet.of_photo(features.half().numpy(), boxes)
+
+
+def _summary(tokens: Tensor, patch_count: int) -> Tensor:
+    """The extremes keep a small defect that a mean would lose."""
+    patches = tokens[-patch_count:]
+    whole = tokens[0] if len(tokens) > patch_count else patches.mean(0)
+    return torch.stack([whole, patches.mean(0), patches.std(0), patches.amax(0), patches.amin(0)])
 
 
 class SummaryExtractor(PatchExtractor):
-    """The summary alone, of a photo that is stretched to the square that the encoder knows."""
+    """The summaries alone, of a photo that is stretched to the square that the encoder knows."""
 
     name = "summary"
     flags = ("image_encoder",)  # type: ignore[assignment]
@@ -63,11 +98,11 @@ class SummaryExtractor(PatchExtractor):
         encoder = load_encoder(name := image_encoder or DEFAULT_SUMMARY_ENCODER)
         image_format = ImageFormat.from_pretrained(name, family_of(encoder).usual_format)
         trained = min(image_format.side, encoder.config.image_size) // encoder.config.patch_size
-        return cls(encoder, trained**2, 1, image_format)
+        return cls(encoder, trained**2, image_format)
 
     def grid_shape(self, width: int, height: int) -> tuple[int, int]:
         return math.isqrt(self.cells), math.isqrt(self.cells)
 
     def regions(self, photo: Image.Image, pixels: Tensor, outputs: list[Tensor]) -> RegionSet:
-        whole = super().regions(photo, pixels, outputs)
-        return RegionSet.of_photo(whole.features[:SUMMARY_ROWS].copy(), whole.boxes[:SUMMARY_ROWS])
+        whole, rows = super().regions(photo, pixels, outputs), SUMMARY_ROWS * self.summary_count
+        return RegionSet.of_photo(whole.features[:rows].copy(), whole.boxes[:rows])

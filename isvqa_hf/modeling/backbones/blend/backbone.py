@@ -164,7 +164,7 @@ class BlendBackbone(Backbone):
 
     def summaries(self, visuals: Visuals, part: str) -> Summaries:
         own = visuals.parts.get(EXTRACTOR_OF[part], visuals)
-        return Summaries.of(own, self.settings.own_cameras)
+        return Summaries.of(own, self.settings.own_cameras, self.settings.summary_counts[part])
 
     def forward(
         self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from isvqa_hf.limits import MAX_IMAGES_PER_SET
+from isvqa_hf.modeling.backbones.blend.discriminant import Discriminant, held_out_logits
 from isvqa_hf.modeling.backbones.blend.table import Labels, QuestionTable
 from isvqa_hf.modeling.inputs import Visuals
 from isvqa_hf.vision.extractors.patches import SUMMARY_ROWS
@@ -17,7 +18,9 @@ _PENALTIES = [10 ** (exponent / 2) for exponent in range(-6, 4)]
 _POWERS, _PER_PHOTO = [1.0, 0.5, 0.05] * 2, [0.0] * 3 + [1.0] * 3
 _LARGEST_AMOUNT = 100  # In mean amounts. A logarithm's inverse can run away on an odd photo.
 _LEAST_CHANCE = 0.05  # A regression's output can be below zero.
-_CAMERA_HANDICAP = 1.1  # Among several cameras, one is a little better by chance.
+_HANDICAP = 1.05  # Among several layers and cameras, one is a little better by chance.
+# The discriminant gains from about fifty labels on, and the plain outputs are safer below that.
+_SEVERAL, _PLAIN_SHARE, _DISCRIMINANT_SHARE = 3, 0.5, 0.35
 # Principal components bound the cost of a fit. With fewer sets than components, it is exact.
 _MOST_COMPONENTS, _MOST_LANDMARKS = 512, 1024
 
@@ -28,25 +31,30 @@ def is_summary(visuals: Visuals) -> Tensor:
 
 
 class Summaries(NamedTuple):
-    vectors: Tensor  # [sets, 1 + cameras, size]: of the whole set, and then of each camera alone
+    # [sets, views, size]: the whole set by each layer, from the last, and then each camera alone
+    vectors: Tensor
     photos: Tensor  # [sets], how many each has
 
     @classmethod
-    def of(cls, visuals: Visuals, cameras: int) -> Self:
+    def of(cls, visuals: Visuals, cameras: int, layers: int) -> Self:
         wanted, (sets, _, size) = is_summary(visuals), visuals.features.shape
-        places = visuals.views * SUMMARY_ROWS + (wanted.cumsum(1) - 1) % SUMMARY_ROWS
-        places = places.where(wanted, spare := MAX_IMAGES_PER_SET * SUMMARY_ROWS)
+        rows_each = layers * SUMMARY_ROWS
+        places = visuals.views * rows_each + (wanted.cumsum(1) - 1) % rows_each
+        places = places.where(wanted, spare := MAX_IMAGES_PER_SET * rows_each)
         numbers = torch.arange(1, wanted.shape[1] + 1, device=places.device).expand_as(places)
         found = places.new_zeros(sets, spare + 1).scatter(1, places, numbers)[:, :-1]
-        rows = visuals.features.gather(1, (found - 1).relu().unsqueeze(2).expand(-1, -1, size))
-        rows = rows.float().unflatten(1, (MAX_IMAGES_PER_SET, SUMMARY_ROWS))
-        present = (found[:, ::SUMMARY_ROWS] > 0)[..., None, None]
-        photos, first = present.sum(1).clamp(min=1), (rows * present).sum(1)
-        rows = rows.where(present, (first / photos).unsqueeze(1))  # A mean moves no extreme.
-        extremes = rows[:, :, -2:-1].amax(1), rows[:, :, -1:].amin(1)
-        whole = torch.cat([first[:, :-2] / photos, *extremes], dim=1)
-        vectors = torch.cat([whole.unsqueeze(1), rows[:, :cameras]], dim=1).flatten(2)
-        return cls(vectors, photos.flatten())
+        found = found.unflatten(1, (MAX_IMAGES_PER_SET, layers, SUMMARY_ROWS))
+        present = found[:, :, :1, :1] > 0
+        photos, wholes, own = present.sum(1).clamp(min=1), [], []
+        for layer in found.unbind(2):
+            index = (layer.flatten(1) - 1).relu().unsqueeze(2).expand(-1, -1, size)
+            rows = visuals.features.gather(1, index).float().unflatten(1, layer.shape[1:])
+            means = (rows * present).sum(1) / photos
+            rows = rows.where(present, means.unsqueeze(1))  # A mean moves no extreme.
+            extremes = rows[:, :, -2:-1].amax(1), rows[:, :, -1:].amin(1)
+            wholes.append(torch.cat([means[:, :-2], *extremes], dim=1).unsqueeze(1))
+            own.append(rows[:, :cameras].clone())
+        return cls(torch.cat([*wholes, own[0]], dim=1).flatten(2), photos.flatten())
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
@@ -54,7 +62,7 @@ class Summaries(NamedTuple):
 
 
 class Ridge(nn.Module):
-    weight: Tensor  # [slots, size]
+    weight: Tensor  # [2, slots, size]: for the regression's outputs, and their discriminant's
     bias: Tensor
     view: Tensor  # By question: which of `Summaries.vectors` it reads.
     power: Tensor
@@ -62,8 +70,9 @@ class Ridge(nn.Module):
 
     def __init__(self, table: QuestionTable, feature_size: int) -> None:
         super().__init__()
-        self.register_buffer("weight", torch.zeros(table.slot_count, SUMMARY_ROWS * feature_size))
-        self.register_buffer("bias", torch.zeros(table.slot_count))
+        size = SUMMARY_ROWS * feature_size
+        self.register_buffer("weight", torch.zeros(2, table.slot_count, size))
+        self.register_buffer("bias", torch.zeros(2, table.slot_count))
         self.register_buffer("view", torch.zeros(len(table), dtype=torch.long))
         self.register_buffer("power", torch.ones(len(table)))
         self.register_buffer("per_photo", torch.zeros(len(table)))
@@ -72,23 +81,27 @@ class Ridge(nn.Module):
         self, table: QuestionTable, summaries: Summaries, sets: Tensor, numbers: Tensor
     ) -> Tensor:
         vectors = summaries.vectors[sets, self.view[numbers]]
-        outputs = nn.functional.linear(vectors, self.weight, self.bias)
-        outputs, photos = outputs.gather(1, table.slots[numbers]), summaries.photos[sets]
-        return self._scores(table, outputs, photos, numbers)
+        outputs = vectors @ self.weight.mT + self.bias.unsqueeze(1)
+        outputs = outputs.gather(2, table.slots[numbers].expand(2, -1, -1))
+        return self._scores(table, outputs, summaries.photos[sets], numbers)
 
     def _scores(
         self, table: QuestionTable, outputs: Tensor, photos: Tensor, numbers: Tensor
     ) -> Tensor:
-        roots = _to_roots(outputs[:, 0], photos, self.power[numbers], self.per_photo[numbers])
-        return table.scores(numbers, (outputs.relu() + _LEAST_CHANCE).log(), roots)
+        plain, discriminated = outputs.unbind(0)
+        roots = _to_roots(plain[:, 0], photos, self.power[numbers], self.per_photo[numbers])
+        logits = (plain.relu() + _LEAST_CHANCE).log()
+        both = _PLAIN_SHARE * logits + _DISCRIMINANT_SHARE * discriminated
+        has_several = table.is_slot[numbers].sum(1, keepdim=True) >= _SEVERAL
+        return table.scores(numbers, both.where(has_several, logits), roots)
 
     @torch.no_grad()
     def fit(self, table: QuestionTable, summaries: Summaries, labels: Labels) -> Tensor:
         """Set the weights, and give each label's scores from a fit that did not see its fold.
 
-        Those scores also choose each question's penalty, its camera and the form of its amount.
+        Those scores also choose each question's penalty, its view and the form of its amount.
         """
-        outputs = torch.zeros(len(labels.sets), table.slots.shape[1])
+        outputs = torch.zeros(2, len(labels.sets), table.slots.shape[1])
         photos, least = summaries.photos[labels.sets], [torch.inf] * len(table)
         for view, vectors in enumerate(summaries.vectors.unbind(1)):
             components = _Components.of(vectors.float())
@@ -96,16 +109,16 @@ class Ridge(nn.Module):
                 first = labels.take(next(iter(questions.values())))
                 fits = _Fits(components.of_sets[first.sets], first.folds)
                 for number, rows in questions.items():
-                    own = labels.take(rows)
-                    error, found, weight, bias, form = _best_fit(fits, table, own, photos[rows])
-                    if (error := error * (_CAMERA_HANDICAP if view else 1)) < least[number]:
+                    best = _best_fit(fits, table, labels.take(rows), photos[rows])
+                    if (error := best.error * (_HANDICAP if view else 1)) < least[number]:
                         least[number], self.view[number] = error, view
-                        self.power[number] = _POWERS[form]
-                        self.per_photo[number] = _PER_PHOTO[form]
-                        slots = table.slots[number, : len(bias)]
-                        self.weight[slots] = weight.T.float() @ components.basis
-                        self.bias[slots] = bias.float() - self.weight[slots] @ components.mean
-                        outputs[rows, : len(bias)] = found.float()
+                        self.power[number] = _POWERS[best.form]
+                        self.per_photo[number] = _PER_PHOTO[best.form]
+                        found, weight, bias = (own.float() for own in _solved(fits, best))
+                        slots = table.slots[number, : bias.shape[1]]
+                        self.weight[:, slots] = weight.mT @ components.basis
+                        self.bias[:, slots] = bias - self.weight[:, slots] @ components.mean
+                        outputs[:, rows, : len(slots)] = found
         return self._scores(table, outputs, photos, labels.numbers)
 
 
@@ -173,10 +186,16 @@ class _Fits:
         return weight, targets.mean(0) - mean @ weight
 
 
-def _best_fit(
-    fits: _Fits, table: QuestionTable, labels: Labels, photos: Tensor
-) -> tuple[float, Tensor, Tensor, Tensor, int]:
-    """For one question: the held-out error and outputs, the weight and bias, and the form."""
+class _Choice(NamedTuple):
+    error: float
+    penalty: float
+    form: int
+    targets: Tensor  # [rows, columns]
+    held_out: Tensor
+
+
+def _best_fit(fits: _Fits, table: QuestionTable, labels: Labels, photos: Tensor) -> _Choice:
+    """For one question."""
     number, roots = int(labels.numbers[0]), labels.targets.double().unsqueeze(1)
     if table.is_amount[number]:
         forms = len(_POWERS) // (1 if photos.min() < photos.max() else 2)
@@ -192,4 +211,15 @@ def _best_fit(
         found = fits.held_out(targets)
         errors = (found - targets).square().sum((1, 2))
         penalty, form = int(errors.argmin()), 0
-    return float(errors.min()), found[penalty], *fits.solve(targets, _PENALTIES[penalty]), form
+    return _Choice(float(errors.min()), _PENALTIES[penalty], form, targets, found[penalty])
+
+
+def _solved(fits: _Fits, best: _Choice) -> list[Tensor]:
+    """The held-out outputs, the weight and the bias, each with its discriminant's behind it."""
+    plain = best.held_out, *fits.solve(best.targets, best.penalty)
+    others = list(map(torch.zeros_like, plain))
+    if best.targets.shape[1] >= _SEVERAL:
+        whole, (found, weight, bias) = Discriminant.of(best.held_out, best.targets), plain
+        held_out = held_out_logits(found, best.targets, fits.held)
+        others = [held_out, weight @ whole.matrix, whole.logits(bias)]
+    return [torch.stack(pair) for pair in zip(plain, others, strict=True)]

@@ -46,6 +46,7 @@ class BlendSettings:
     photos_per_set: float = 1.0
     patches_per_photo: int = 1
     summary_size: int = 0
+    summary_counts: dict[str, int] = field(default_factory=dict)  # By part: the layers summarised.
     blip: dict[str, Any] | None = None  # The settings of the BLIP that it holds.
 
     @property
