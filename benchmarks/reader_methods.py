@@ -31,6 +31,8 @@ from isvqa_hf.training import splitting
 from isvqa_hf.utils.files import read_json, write_json
 
 TRADES = ("leaves_100", "glass", "blood", "food")
+COUNT_AWARE = {"count_aware": True, "count_hidden_size": 32}
+ACROSS_VIEWS = {"count_across_views": True, "count_hidden_size": 32}
 VARIANTS: dict[str, dict[str, Any]] = {
     "plain": {},
     "cross_layer": {},
@@ -40,8 +42,10 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "scrubbing_0.5": {"losses": "scrubbing", "scrubbing_weight": 0.5},
     "regression": {"losses": "count_regression"},
     "regression_0.01": {"losses": "count_regression", "count_regression_weight": 0.01},
-    "count_aware": {"count_aware": True, "count_hidden_size": 32},
-    "across_views": {"count_across_views": True, "count_hidden_size": 32},
+    "count_aware": COUNT_AWARE,
+    "count_aware_0": COUNT_AWARE | {"counting_weight": 0},
+    "across_views": ACROSS_VIEWS,
+    "across_views_0": ACROSS_VIEWS | {"counting_weight": 0},
 }
 SMALL_LAYER: dict[str, Any] = {
     "num_attention_heads": 2,

@@ -57,6 +57,7 @@ def load_model(
             dtype=dtype,
             output_loading_info=True,
             trust_remote_code=False,
+            use_kernels=False,  # By default, transformers fetches compiled layers from the Hub.
             **parts | (hub_options or {}),
         )
 

@@ -30,6 +30,12 @@ def test_one_question_gives_ranked_answers(predictor, photos):
     assert predictor(QUESTIONS[0], photos[::-1], top_k=1)[0]["answer"] == "Red"
 
 
+def test_no_network_asks_the_hub_for_kernels(trained):
+    predictor = IsvqaPredictor.from_pretrained(trained)
+    assert not predictor.model.use_kernels
+    assert not predictor.processor.extractor.network.use_kernels
+
+
 def test_many_questions_encode_the_set_once(trained, photos):
     predictor, calls = IsvqaPredictor.from_pretrained(trained, cache_bytes=0), []
     with predictor.model.backbone.region_embeddings.register_forward_hook(
