@@ -69,9 +69,10 @@ class CrossReader(PatchReader):
     ) -> ReaderOutput:
         plain = super().forward(table, encoded, sets, numbers, queries)
         words, regions = (
-            torch.layer_norm(x, x.shape[-1:]) for x in (queries[numbers, None], encoded.states)
+            torch.layer_norm(x.float(), x.shape[-1:])
+            for x in (queries[numbers, None], encoded.states)
         )
-        masks = torch.ones(len(words), 1, dtype=torch.bool), encoded.mask[sets]
+        masks = encoded.mask.new_ones(len(words), 1), encoded.mask[sets]
         read = self.layer(words, masks[0], regions, masks[1], None, sets, False)[0][:, 0]
         logits = self.classifier(torch.cat([read, plain.state.chunk(2, 1)[1]], 1))
         scores = table.scores(numbers, logits.gather(1, table.slots[numbers]), plain.scores[:, 0])

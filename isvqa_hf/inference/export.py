@@ -30,7 +30,7 @@ def export_model(
     A blend's program gives the logits and the amounts, as `IsvqaOutput` has them.
     """
     # Export takes an axis of one for a constant, so the example's sets and photos are doubled.
-    inputs = {name: torch.cat([tensor, tensor]) for name, tensor in example.items()}
+    inputs = {name: torch.cat([t, t]).to(model.device) for name, t in example.items()}
     parts = tuple(f"{name}_" for name in (MAIN, *model.backbone.part_names))
     inputs |= {name: torch.cat([t, t], 1) for name, t in inputs.items() if name.startswith(parts)}
     free = {name: dict.fromkeys(range(min(t.ndim, 2)), Dim.AUTO) for name, t in inputs.items()}

@@ -93,11 +93,11 @@ def test_validation_during_training_counts_a_written_answer(tiny_blip, train, he
     args = TrainingArguments(tmp_path)
     trainer = IsvqaTrainer(tiny_blip, args, train_dataset=train, eval_dataset=held)
     trainer.checklist = None  # Or its answers would be kept to the three colours.
-    always_written = torch.tensor([0, 0, 0, 1e4])
+    always_written = torch.tensor([0, 0, 0, 1e4], device=trainer.model.device)
     trainer.model.head.register_forward_hook(lambda head, inputs, logits: logits + always_written)
     bias = trainer.model.backbone.decoder.token_bias.weight
     giraffe = trainer.processing_class.tokenizer.vocab["giraffe"]
-    bias.data = bias.data.index_fill(0, torch.tensor(giraffe), 1e3)
+    bias.data = bias.data.index_fill(0, torch.tensor(giraffe, device=bias.device), 1e3)
     written = trainer.validator.answers(trainer.new_predictor(), trainer.validation).plain
     assert written[0].startswith("giraffe")
     data = held.remove_columns("answer").add_column("answer", written)
@@ -130,13 +130,17 @@ def test_the_chat_trainer_is_alike(tiny_chat, train, held, tmp_path):
     model, processor = create_model(train, free_text=True, model_name_or_path=tiny_chat("llava"))
     with pytest.raises(IsvqaError, match="use ChatTrainer"):
         IsvqaTrainer(model, train_dataset=train, processing_class=processor)
-    args, few = TrainingArguments(tmp_path, max_steps=1), held.select(range(2))
+    # In bf16, rounding decides between a random model's answers.
+    args = IsvqaTrainingArguments(tmp_path, max_steps=1, precision="fp32")
+    few = held.select(range(2))
     trainer = ChatTrainer(model, args, None, train, few, processor)
     trainer.train()
     trainer.save_model()
     answers, truths, _ = trainer.predict(few)
     assert list(truths) == list(few["answer"])
-    saved = trainer.validator.answers(load_predictor(tmp_path), trainer.validation)
+    saved = trainer.validator.answers(
+        load_predictor(tmp_path, precision="fp32"), trainer.validation
+    )
     assert saved.plain == list(answers)
 
 

@@ -138,6 +138,7 @@ def test_it_exports_with_its_amounts(blend, panes):
     model, photos = predictor.model, [panes / f"test{n}_0.png" for n in range(3)]
     program = export_model(model, predictor.processor(photos[:2], COUNT)).module()
     inputs = dict(predictor.processor([photos, photos[:1], photos[1:]], [BLUE, COUNT, MORE]))
+    inputs = {name: tensor.to(model.device) for name, tensor in inputs.items()}
     expected = model(**inputs)
     torch.testing.assert_close(program(inputs), (expected.logits, expected.amounts), equal_nan=True)
 
