@@ -61,7 +61,7 @@ def photos():
 
 
 def stock_inputs(folder, question, photo, side=16):
-    pixels = hf.AutoImageProcessor.from_pretrained(folder, size={"height": side, "width": side})
+    pixels = hf.BlipImageProcessorPil.from_pretrained(folder, size={"height": side, "width": side})
     words = hf.AutoTokenizer.from_pretrained(folder)(question, return_tensors="pt")["input_ids"]
     return words, pixels(photo, return_tensors="pt")["pixel_values"]
 
