@@ -135,6 +135,7 @@ class ChatTrainer(BaseTrainer):
         return given
 
     def prepare_run(self, args: IsvqaTrainingArguments) -> None:
+        args.label_smoothing_factor = 0.0  # `IsvqaTrainingArguments` have it on by default.
         args.fill_in(_LEARNING_RATE, _QUESTIONS_PER_SET, _EPOCHS)
         if self.model.network.dtype == torch.float16:  # Its gradients underflow unless scaled.
             args.fp16, args.bf16, args.mixed_precision = True, False, "fp16"

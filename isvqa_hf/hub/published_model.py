@@ -65,7 +65,8 @@ class PublishedModel(PreTrainedModel):
 
     @classmethod
     def from_pretrained(cls, *args: Any, **kwargs: Any) -> Self:
-        loaded: Any = super().from_pretrained(*args, **{"use_kernels": False} | kwargs)
+        kwargs.setdefault("use_kernels", False)  # They would be fetched from the Hub.
+        loaded: Any = super().from_pretrained(*args, **kwargs)
         model = loaded[0] if kwargs.get("output_loading_info") else loaded
         model._hub_options = {key: kwargs[key] for key in HUB_OPTIONS if key in kwargs}
         return loaded
