@@ -68,7 +68,7 @@ class PatchExtractor(GridExtractor):
         family = family_of(self.network)
         output = self.network(pixels, output_hidden_states=True, **family.options)
         inner = (output.hidden_states[layer].float() for layer in self.inner_layers)
-        # Before the last layer's norm, a few tokens are a hundred times as long as the others.
+        # Only the last layer's output has been normalised, and long tokens would swamp the rest.
         normed = (functional.layer_norm(tokens, tokens.shape[-1:]) for tokens in inner)
         return family.tokens(self.network, output), *normed
 

@@ -45,16 +45,17 @@ class Summaries(NamedTuple):
         found = places.new_zeros(sets, spare + 1).scatter(1, places, numbers)[:, :-1]
         found = found.unflatten(1, (MAX_IMAGES_PER_SET, layers, SUMMARY_ROWS))
         present = found[:, :, :1, :1] > 0
-        photos, wholes, own = present.sum(1).clamp(min=1), [], []
-        for layer in found.unbind(2):
+        photos, wholes = present.sum(1).clamp(min=1), []
+        for number, layer in enumerate(found.unbind(2)):
             index = (layer.flatten(1) - 1).relu().unsqueeze(2).expand(-1, -1, size)
             rows = visuals.features.gather(1, index).float().unflatten(1, layer.shape[1:])
             means = (rows * present).sum(1) / photos
             rows = rows.where(present, means.unsqueeze(1))  # A mean moves no extreme.
             extremes = rows[:, :, -2:-1].amax(1), rows[:, :, -1:].amin(1)
             wholes.append(torch.cat([means[:, :-2], *extremes], dim=1).unsqueeze(1))
-            own.append(rows[:, :cameras].clone())
-        return cls(torch.cat([*wholes, own[0]], dim=1).flatten(2), photos.flatten())
+            if number == 0:
+                by_camera = rows[:, :cameras]
+        return cls(torch.cat([*wholes, by_camera], dim=1).flatten(2), photos.flatten())
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
