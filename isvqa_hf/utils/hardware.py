@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TypeVar
 
 import psutil
@@ -69,6 +70,15 @@ def set_cpu_threads(requested: int | None) -> None:
         requested = max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
     if requested is not None:
         torch.set_num_threads(requested)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, and each layer pays to have them zeroed again.
+
+    It stops that for sizes up to the largest that it has freed, to at most 32 MiB: see mallopt(3).
+    """
+    torch.empty(2**25 - 2**16, dtype=torch.uint8)
 
 
 Result = TypeVar("Result")

@@ -5,6 +5,7 @@ So both are timed, once in a process. oneDNN comes with torch, and needs no comp
 """
 
 import logging
+import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
+from transformers.activations import GELUTanh
 
 from isvqa_hf.utils import hardware
 from isvqa_hf.utils.fingerprints import weights_state
@@ -28,6 +30,7 @@ _CLEAR_GAIN = 1.15  # So that noise does not change the choice, and a result's l
 _USUAL_ROWS, _USUAL_WIDTH, _HEAD_WIDTH = 576, 768, 64
 _WEIGHT_STEPS = 63  # Without VNNI, two products of full-range numbers overflow their sum.
 _INPUT_STEPS, _INPUT_ZERO = 127, 128
+_GELU_SLOPE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 _packed = WeakIdKeyDictionary()  # From a weight to its state, and its kernel for each precision.
 
@@ -40,9 +43,12 @@ def fast_kernels(
 
     They are not changed. Weights are packed at their first use, and again once they have changed.
     """
-    layers = (own for module in modules for own in module.modules() if isinstance(own, nn.Linear))
-    wide = [layer.weight for layer in layers if min(layer.weight.shape) >= _NARROWEST]
-    is_needed = wide and device.type == "cpu" and _has_gain(precision)
+    hardware.keep_freed_memory()
+    layers = [own for module in modules for own in module.modules()]
+    weights = (layer.weight for layer in layers if isinstance(layer, nn.Linear))
+    wide = [weight for weight in weights if min(weight.shape) >= _NARROWEST]
+    has_tanh = any(isinstance(layer, GELUTanh) for layer in layers)
+    is_needed = wide and device.type == "cpu" and _has_gain(precision, has_tanh)
     mode = _Kernels(wide, precision) if is_needed else nullcontext()
     with torch.no_grad(), hardware.autocast(precision, device), mode:
         yield
@@ -59,6 +65,9 @@ class _Kernels(TorchFunctionMode):
             return self._linear(*args, **kwargs or {})
         if func is functional.scaled_dot_product_attention:
             return self._attention(*args, **kwargs or {})
+        is_tanh = func is functional.gelu and kwargs == {"approximate": "tanh"}
+        if is_tanh and _sigmoid_is_faster(args[0].dtype):
+            return gelu_by_sigmoid(args[0])
         return func(*args, **kwargs or {})
 
     def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -142,10 +151,19 @@ def attention_by_head(query: Tensor, key: Tensor, value: Tensor, scale: float | 
     return read
 
 
-def _has_gain(precision: str) -> bool:
+def gelu_by_sigmoid(input: Tensor) -> Tensor:
+    """GELU's tanh form, as in SigLIP, since (1 + tanh(x)) / 2 is sigmoid(2 * x)."""
+    x = input.float()
+    factor = torch.addcmul(x.new_tensor(_GELU_SLOPE), x, x, value=_GELU_SLOPE * _GELU_CUBIC)
+    return factor.mul_(x).sigmoid_().mul_(x).to(input.dtype)
+
+
+def _has_gain(precision: str, has_tanh: bool) -> bool:
     if precision == "int8":
         return True
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    if has_tanh and _sigmoid_is_faster(dtype):
+        return True
     return _packing_is_faster(precision) or _heads_are_faster(dtype)
 
 
@@ -167,6 +185,13 @@ def _heads_are_faster(dtype: torch.dtype) -> bool:
     own = torch.ones(1, 4, _USUAL_ROWS, _HEAD_WIDTH, dtype=dtype)
     fused = partial(functional.scaled_dot_product_attention, own, own, own)
     return _gain(fused, partial(attention_by_head, own, own, own, None)) > _CLEAR_GAIN
+
+
+@cache
+def _sigmoid_is_faster(dtype: torch.dtype) -> bool:
+    own = torch.linspace(-3, 3, _USUAL_ROWS * _USUAL_WIDTH).to(dtype)
+    plain = partial(functional.gelu, own, approximate="tanh")
+    return _gain(plain, partial(gelu_by_sigmoid, own)) > _CLEAR_GAIN
 
 
 def _gain(plain: Callable[[], Tensor], other: Callable[[], Tensor]) -> float:

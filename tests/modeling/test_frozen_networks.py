@@ -41,6 +41,7 @@ def onednn_wins(monkeypatch):
 
     monkeypatch.setattr(kernels, "_packing_is_faster", lambda _: True)
     monkeypatch.setattr(kernels, "_heads_are_faster", lambda _: True)
+    monkeypatch.setattr(kernels, "_sigmoid_is_faster", lambda _: True)
     if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         monkeypatch.setattr(kernels, "_product", product)
         monkeypatch.setattr(
@@ -77,6 +78,19 @@ def test_a_tower_gives_its_plain_features_on_every_kernel(family, precision, err
     assert len(heads) == 2
     assert sum(weight in kernels._packed for weight in extractor.network.parameters()) >= 8
     assert extractor.identity == identity
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_towers_gelu_goes_by_a_sigmoid_and_gives_the_same(dtype, monkeypatch):
+    layers, used = torch.nn.Sequential(torch.nn.Linear(128, 128), hf.activations.GELUTanh()), []
+    by_sigmoid = kernels.gelu_by_sigmoid
+    monkeypatch.setattr(kernels, "_sigmoid_is_faster", lambda _: True)
+    monkeypatch.setattr(kernels, "gelu_by_sigmoid", lambda x: used.append(1) or by_sigmoid(x))
+    values = torch.cat([torch.linspace(-6, 6, 49), torch.tensor([-1e20, -50, 50, 1e20])]).to(dtype)
+    with kernels.fast_kernels([layers], "fp32", CPU):
+        found = layers[1](values)
+    assert used
+    torch.testing.assert_close(found, layers[1](values))
 
 
 def test_a_missing_or_slower_kernel_gives_way():

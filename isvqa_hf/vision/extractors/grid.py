@@ -144,8 +144,12 @@ class GridExtractor(NetworkExtractor):
         return self.image_format.pixels(photo.resize(size, Image.Resampling.BICUBIC))
 
     def run(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        family = family_of(self.network)
-        return (family.tokens(self.network, self.network(pixels, **family.options)),)
+        return (family_of(self.network).tokens(self.network, self._output(pixels)),)
+
+    def _output(self, pixels: Tensor, **options: Any) -> Any:
+        # Otherwise SigLIP's tokens come out transposed, and every layer copies them.
+        pixels = pixels.contiguous(memory_format=torch.channels_last)
+        return self.network(pixels, **family_of(self.network).options, **options)
 
     def regions(self, photo: Image.Image, pixels: Tensor, outputs: list[Tensor]) -> RegionSet:
         [tokens], side = outputs, self.patches_per_side

@@ -65,26 +65,28 @@ class PatchExtractor(GridExtractor):
         return {"cells": self.cells, "inner_layers": self.inner_layers} | self.image_format.settings
 
     def run(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        family = family_of(self.network)
-        output = self.network(pixels, output_hidden_states=True, **family.options)
+        output = self._output(pixels, output_hidden_states=True)
         inner = (output.hidden_states[layer].float() for layer in self.inner_layers)
         # Only the last layer's output has been normalised, and long tokens would swamp the rest.
         normed = (functional.layer_norm(tokens, tokens.shape[-1:]) for tokens in inner)
-        return family.tokens(self.network, output), *normed
+        return family_of(self.network).tokens(self.network, output), *normed
 
     def regions(self, photo: Image.Image, pixels: Tensor, outputs: list[Tensor]) -> RegionSet:
         rows, columns = self.grid_shape(*photo.size)
-        summaries = torch.cat([_summary(tokens, rows * columns) for tokens in outputs])
+        summaries = _summaries(outputs, rows * columns)
         features = torch.cat([summaries, outputs[-1][-rows * columns :]])
         boxes = np.concatenate([*[grid_boxes(1, 1)] * len(summaries), grid_boxes(rows, columns)])
         return RegionSet.of_photo(features.half().numpy(), boxes)
 
 
-def _summary(tokens: Tensor, patch_count: int) -> Tensor:
+def _summaries(layers: list[Tensor], patch_count: int) -> Tensor:
     """The extremes keep a small defect that a mean would lose."""
-    patches = tokens[-patch_count:]
-    whole = tokens[0] if len(tokens) > patch_count else patches.mean(0)
-    return torch.stack([whole, patches.mean(0), patches.std(0), patches.amax(0), patches.amin(0)])
+    rows: list[Tensor] = []
+    for tokens in layers:
+        mean = (patches := tokens[-patch_count:]).mean(0)
+        whole = tokens[0] if len(tokens) > patch_count else mean
+        rows += whole, mean, patches.std(0), patches.amax(0), patches.amin(0)
+    return torch.stack(rows)
 
 
 class SummaryExtractor(PatchExtractor):
@@ -104,5 +106,5 @@ class SummaryExtractor(PatchExtractor):
         return math.isqrt(self.cells), math.isqrt(self.cells)
 
     def regions(self, photo: Image.Image, pixels: Tensor, outputs: list[Tensor]) -> RegionSet:
-        whole, rows = super().regions(photo, pixels, outputs), SUMMARY_ROWS * self.summary_count
-        return RegionSet.of_photo(whole.features[:rows].copy(), whole.boxes[:rows])
+        rows = _summaries(outputs, math.isqrt(self.cells) ** 2)
+        return RegionSet.of_photo(rows.half().numpy(), grid_boxes(1, 1).repeat(len(rows), 0))
