@@ -9,7 +9,8 @@ from isvqa_hf.inference.decoding import checklist_answers
 from isvqa_hf.inference.protocol import Answer
 from isvqa_hf.kinds import kinds_of, question_key
 from isvqa_hf.modeling.backbones.blend.mixer import Mixer
-from isvqa_hf.modeling.backbones.blend.ridge import Ridge, Summaries
+from isvqa_hf.modeling.backbones.blend.ridge import Ridge
+from isvqa_hf.modeling.backbones.blend.summaries import Summaries
 from isvqa_hf.modeling.backbones.blend.table import (
     PARTS,
     PHOTO_RIDGE,

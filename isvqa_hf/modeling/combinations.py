@@ -4,6 +4,7 @@ from isvqa_hf.errors import IsvqaError
 from isvqa_hf.modeling.backbones import BACKBONES
 from isvqa_hf.modeling.backbones.base import Backbone
 from isvqa_hf.modeling.config import IsvqaConfig
+from isvqa_hf.modeling.counting.settings import CountingSettings
 from isvqa_hf.modeling.losses import LOSSES
 from isvqa_hf.modeling.losses.base import AuxiliaryLoss
 from isvqa_hf.utils.plugins import plugin_of
@@ -53,6 +54,12 @@ def require_working_methods(config: IsvqaConfig) -> None:
         raise IsvqaError(
             f"{visual[0]} works on images, and {config.backbone} sees none. "
             "Leave it out, or choose another --backbone."
+        )
+    is_first = config.settings_of(CountingSettings).count_aware_placement == "before"
+    if config.count_aware and is_first and backbone.learns_checklist:
+        raise IsvqaError(
+            "--count_aware_placement before would change the features that a blend's regressions "
+            "were fitted to. Leave it out."
         )
     if config.count_across_views and not (config.count_aware or backbone.counts):
         raise IsvqaError("count_across_views needs count_aware, or the counter backbone. Add one.")

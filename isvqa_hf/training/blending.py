@@ -18,7 +18,7 @@ from isvqa_hf.inference.untuned import load_untuned
 from isvqa_hf.metrics import AnswerPriors
 from isvqa_hf.modeling.backbones.blend.backbone import EXTRACTOR_OF, SUMMARY
 from isvqa_hf.modeling.backbones.blend.mixer import Mixer
-from isvqa_hf.modeling.backbones.blend.ridge import Summaries
+from isvqa_hf.modeling.backbones.blend.summaries import Summaries
 from isvqa_hf.modeling.backbones.blend.table import BLIP, PARTS, READER, Labels
 from isvqa_hf.records import Example
 from isvqa_hf.text import answer_key
@@ -31,8 +31,9 @@ from isvqa_hf.vision.extractors.named import MAIN
 logger = logging.getLogger(__name__)
 
 _ENOUGH_SETS = 1000  # To weigh the parts on. A larger table's other folds are not run.
-_BLIP_SAMPLES = (20, 60)  # Numbers of sets. It reads more only while it looks promising.
-_CLEAR_SIGNAL, _NEARLY_AS_GOOD = 2.0, 0.05
+# After so many sets, BLIP reads on only if it follows the labels by so many standard errors.
+_BLIP_SAMPLES = {10: 1.5, 20: 2.0, 60: 2.0}
+_NEARLY_AS_GOOD = 0.05
 # In nats, what a network must add to stay: for each set, and in all. BLIP is three times the size
 # of the others, and on a few dozen sets any further part seems to add a little.
 _LEAST_GAINS = {MAIN: (0.01, 0.0), SUMMARY: (0.01, 0.0), EXTRACTOR_OF[BLIP]: (0.05, 4.0)}
@@ -58,6 +59,7 @@ class BlendFit:
     def run(self, checkpoint: Any, **options: Any) -> tuple[TrainOutput, ValidationResult | None]:
         """BLIP joins after the steps, so that no checkpoint holds it."""
         trainer, backbone = self.trainer, self.backbone
+        trainer.start_model()
         from_half = self._fit_ridges()
         rows = self._cross_validate_reader()
         self.examples, from_half = [self.examples[n] for n in rows.tolist()], from_half[rows]
@@ -153,21 +155,32 @@ class BlendFit:
         self.processor.extractors[EXTRACTOR_OF[BLIP]] = processor.extractor
         predictor, labels = self.trainer.new_predictor(), self.labels
         mixed = copy.deepcopy(backbone.mixer).cpu().mixed(self.table, self.scores, labels.numbers)
-        # Keys are hashes, so this order is random, and a later run finds its sample in the store.
-        keys = [
-            [self.trainer.photo_keys.get(p, "") for p in e.images] for e in self._one_for_each_set
-        ]
-        sets = sorted(labels.sets.unique().tolist(), key=keys.__getitem__)
-        is_read = torch.zeros(len(labels.sets), dtype=torch.bool)
-        for size in [*(size for size in _BLIP_SAMPLES if size < len(sets)), len(sets)]:
-            if is_read.any() and not self._is_promising(is_read.nonzero()[:, 0], mixed):
-                return list(others)
-            is_wanted = torch.isin(labels.sets, torch.tensor(sets[:size]))
+        sample, is_read = self._varied_sets(), torch.zeros(len(labels.sets), dtype=torch.bool)
+        for size, signal in _BLIP_SAMPLES.items():
+            if (is_wanted := torch.isin(labels.sets, sample[:size])).all():
+                break
             self._ask(predictor, BLIP, (is_wanted & ~is_read).nonzero()[:, 0])
-            is_read = is_wanted
+            if not self._is_promising((is_read := is_wanted).nonzero()[:, 0], mixed, signal):
+                return list(others)
+        self._ask(predictor, BLIP, (~is_read).nonzero()[:, 0])
         return [*others, BLIP]
 
-    def _is_promising(self, rows: Tensor, mixed: Tensor) -> bool:
+    def _varied_sets(self) -> Tensor:
+        """Each next set has the answers that the sample has least of, so rare ones come early."""
+        labels, found = self.labels, self.trainer.photo_keys
+        # Keys are hashes, so ties fall at random, and a later run finds its sample in the store.
+        keys = [[found.get(photo, "") for photo in e.images] for e in self._one_for_each_set]
+        left = sorted(labels.sets.unique().tolist(), key=keys.__getitem__)
+        sample: list[int] = []
+        places = labels.targets.long() * ~self.table.is_amount[labels.numbers]
+        has = torch.zeros(len(keys), self.table.slot_count)
+        has[labels.sets, self.table.slots[labels.numbers, places]] = 1
+        while left and len(sample) < max(_BLIP_SAMPLES):
+            news = has[left] @ (1 / (1 + has[sample].sum(0)))
+            sample.append(left.pop(int(news.argmax())))
+        return torch.tensor(sample)
+
+    def _is_promising(self, rows: Tensor, mixed: Tensor, signal: float) -> bool:
         """Whether at some question BLIP follows the labels, and nearly as well as the rest do."""
         for number in self.labels.numbers[rows].unique():
             own = rows[self.labels.numbers[rows] == number]
@@ -178,7 +191,7 @@ class BlendFit:
                 _correlation(scores[own, :width], truths)
                 for scores in (self.scores[:, PARTS.index(BLIP)], mixed)
             )
-            if blip * len(own) ** 0.5 > _CLEAR_SIGNAL and blip > rest - _NEARLY_AS_GOOD:
+            if blip * len(own) ** 0.5 > signal and blip > rest - _NEARLY_AS_GOOD:
                 return True
         return False
 

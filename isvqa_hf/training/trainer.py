@@ -156,14 +156,16 @@ class IsvqaTrainer(BaseTrainer):
             return BlendFit(self).run(checkpoint, **options)
         return super().fit(checkpoint, **options)
 
-    def take_steps(self, checkpoint: Any = None, **options: Any) -> TrainOutput:
-        model = self.model
-        model.restore_lora()
-        self.processing_class.extractors.to(torch.device("cpu"))  # The steps need a GPU's memory.
-        # Once, for published weights. A checkpoint that is resumed from replaces the result.
-        if model.needs_start and self.training_data is not None:
+    def start_model(self) -> None:
+        """Once, for new or published weights. A resumed checkpoint replaces the result."""
+        if (model := self.model).needs_start and self.training_data is not None:
             model.backbone.start(model.eval(), self.training_data)
             model.needs_start = False
+
+    def take_steps(self, checkpoint: Any = None, **options: Any) -> TrainOutput:
+        self.model.restore_lora()
+        self.processing_class.extractors.to(torch.device("cpu"))  # The steps need a GPU's memory.
+        self.start_model()
         if self._sets:
             tables = (self.train_dataset, self.eval_dataset)
             self._sets.read_ahead(*(table for table in tables if isinstance(table, Dataset)))

@@ -13,9 +13,12 @@ from isvqa_hf.checklist.questions import Checklist
 from isvqa_hf.inference.decoding import checklist_answers
 from isvqa_hf.modeling.backbones.blend import discriminant as discriminants
 from isvqa_hf.modeling.backbones.blend import ridge as ridges
+from isvqa_hf.modeling.backbones.blend.backbone import BlendBackbone
 from isvqa_hf.modeling.backbones.blend.discriminant import Discriminant
 from isvqa_hf.modeling.backbones.blend.mixer import Mixer
-from isvqa_hf.modeling.backbones.blend.ridge import Ridge, Summaries
+from isvqa_hf.modeling.backbones.blend.reader import PatchReader
+from isvqa_hf.modeling.backbones.blend.ridge import Ridge
+from isvqa_hf.modeling.backbones.blend.summaries import Summaries, VisualWords
 from isvqa_hf.modeling.backbones.blend.table import (
     PARTS,
     BlendSettings,
@@ -23,6 +26,7 @@ from isvqa_hf.modeling.backbones.blend.table import (
     Plan,
     QuestionTable,
 )
+from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import Visuals
 from isvqa_hf.records import Example, RegionSet
 
@@ -67,6 +71,17 @@ def test_any_labelled_amount_comes_back_from_its_root(amounts):
     assert table.to_amounts(table.to_roots(values, numbers), numbers).round().tolist() == amounts
 
 
+@pytest.mark.parametrize(
+    ("answer_ids", "rate", "epochs"),
+    [([], 3e-3, [30, 30, 30, 10, 5]), ([0, 1], 6e-3, [30, 24, 15, 10, 5])],
+)
+def test_amounts_are_learnt_for_longer_at_a_lower_rate(answer_ids, rate, epochs):
+    config = IsvqaConfig(backbone="blend", answer_ids=[[0, 1], answer_ids])
+    assert BlendBackbone.default_learning_rate(config) == rate
+    sizes = 25, 50, 100, 1000, 9000
+    assert [BlendBackbone.default_epochs(config, 2 * sets) for sets in sizes] == epochs
+
+
 def test_a_set_is_summarised_over_the_photos_that_it_has():
     def photo(*rows):
         boxes = np.array([[0, 0, 1, 1]] * 5 + [[0, 0, 0.5, 1]])
@@ -95,6 +110,56 @@ def test_each_layer_has_its_own_summary_and_a_camera_has_the_last_ones():
         [1] * 5,
         [3] * 5,
     ]
+
+
+def scene(*counts):
+    """A photo with five constant summary rows, and so many patches of each of three kinds."""
+    patches = np.eye(3).repeat(counts, 0)
+    boxes = np.array([[0, 0, 1, 1]] * 5 + [[0, 0, 0.1, 0.1]] * len(patches))
+    return RegionSet.of_photo(np.concatenate([np.ones((5, 3)), patches]), boxes)
+
+
+@given(seed=st.integers(0, 99))
+def test_a_rare_kind_of_patch_gets_its_own_word(seed):
+    torch.manual_seed(seed)
+    patches = torch.eye(8)[[0] * 600 + [1] * 398 + [2] * 2] + 0.02 * torch.randn(1000, 8)
+    (words := VisualWords(4, 8)).fit(patches)
+    assert (words.centres[:, :3].amax(0) > 0.99).all()
+
+
+def test_visual_words_measure_each_kind_of_patch_in_each_photo():
+    words = VisualWords(3, 3)
+    words.centres.copy_(torch.eye(3))
+    visuals = Visuals.of([RegionSet.stitch([scene(3, 0, 7), None, scene(1, 8, 0)]), scene(1, 1, 1)])
+    areas = words(visuals.features, visuals)
+    expected = [[[3, 0, 7], [0, 0, 0], [1, 8, 0]], [[1, 1, 1], [0, 0, 0], [0, 0, 0]]]
+    np.testing.assert_allclose(areas[:, :3].expm1(), expected, atol=1e-3)
+    found = Summaries.of(visuals, cameras=3, layers=1, areas=areas).vectors[0, :, -3:].exp()
+    mean = [math.sqrt(4 * 2), math.sqrt(1 * 9), math.sqrt(8 * 1)]
+    np.testing.assert_allclose(found, [mean, [4, 1, 8], mean, [2, 9, 1]], atol=1e-3)
+
+
+def test_ridge_finds_a_size_from_the_ratio_of_two_areas_at_any_distance():
+    rng, words = np.random.default_rng(0), VisualWords(3, 3)
+    words.fit(torch.eye(3))
+    sizes, coins = rng.uniform(1, 4, 80), rng.integers(20, 100, 80)
+    areas = zip((sizes * coins).astype(int), coins, strict=True)
+    visuals = Visuals.of([scene(own, coin, 600 - own - coin) for own, coin in areas])
+    summaries = Summaries.of(visuals, 0, 1, words(visuals.features, visuals))
+    table, numbers = table_of([]), torch.ones(80, dtype=torch.long)
+    weights = torch.tensor(10 * sizes**1.5).float()
+    roots = Ridge(table, 3, 3).fit(table, summaries, labels_of(table.to_roots(weights, numbers)))
+    assert (table.to_amounts(roots[:, 0], numbers) / weights - 1).abs().mean() < 0.03
+
+
+@torch.no_grad()
+def test_the_reader_starts_as_detectors_and_no_louder_where_words_are_alike():
+    config = IsvqaConfig(backbone="blend", hidden_size=4, region_feature_size=4)
+    reader, patches = PatchReader(config, BlendSettings(), table_of([])), 2 * torch.eye(4)
+    reader.start_from(torch.eye(4), patches)
+    torch.testing.assert_close(reader.projection(patches), 10 * torch.eye(4) - 3)
+    reader.start_from(torch.eye(4)[:1], patches[:1])  # Four units of 7 each.
+    assert reader.projection(patches[0]).tolist() == pytest.approx([3] * 4)
 
 
 def test_the_discriminant_is_bayes_rule_for_gaussians_of_one_spread(monkeypatch):
@@ -209,6 +274,16 @@ def test_the_mixer_is_calibrated_and_its_boost_catches_more_rare_answers():
         return is_right[truths[2000:] == 0].mean()
 
     assert caught(0) + 0.15 < caught(0.5) < caught(1) - 0.15
+
+
+def test_a_wild_part_does_not_hide_the_worth_of_an_exact_one():
+    torch.manual_seed(0)
+    roots, mixer = 1 + torch.rand(50), Mixer(table := table_of([]))
+    noise = torch.tensor([0.5, 0.005, 0.03, 0]) * torch.randn(50, 4)
+    scores, labels = (roots[:, None] + noise).unsqueeze(2), labels_of(roots)
+    without, with_both = (mixer.fit(table, scores, labels, p) for p in (PARTS[2:3], PARTS[:3]))
+    assert without - with_both == pytest.approx(50 * math.log(0.03 / 0.005), rel=0.3)
+    assert mixer.weights[1].tolist() == pytest.approx([0, 1, 0, 0], abs=0.1)
 
 
 @given(seed=st.integers(0, 99))

@@ -203,7 +203,7 @@ def test_a_blip_that_knows_nothing_reads_only_a_sample(train, tiny_blip, tmp_pat
     flags = "--extractor", "blip_patches", "--image_encoder", tiny_blip, "--json"
     [own] = (tmp_path / "store").glob("blip*")
     counts = isvqa("extract", "--data", panes / "train.csv", *flags, "--region_store", own).json
-    assert counts["already_there"] == 2 * 20
+    assert counts["already_there"] == 2 * 10
 
 
 @pytest.mark.parametrize(
@@ -220,6 +220,44 @@ def test_the_methods_act_on_the_reader(train, tmp_path, flags):
     )
     assert all(float(value) > 0 for value in row)
     assert len(header) >= 6
+
+
+def test_counts_may_not_change_what_the_regressions_read(train, tmp_path):
+    flags = "--count_aware", "--count_aware_placement", "before"
+    assert "blend's regressions" in train(tmp_path / "m", *flags).error
+
+
+@pytest.fixture
+def fit(panes, chosen, tmp_path):
+    """Of a table in which only set 31 is cracked."""
+    examples = read_examples(panes / "train.csv")
+    examples += [
+        Example("", "Is it cracked?", e.images, ("yes" if n == 31 else "no",))
+        for n, e in enumerate(examples[::3])
+    ]
+    args = IsvqaTrainingArguments(output_dir=str(tmp_path), max_steps=1, save_strategy="no")
+    return BlendFit(IsvqaTrainer(None, args, train_dataset=examples, **chosen))
+
+
+def test_blips_first_sample_has_the_rare_answer(fit):
+    sample = [fit._one_for_each_set[n].images[0] for n in fit._varied_sets()]
+    assert len(set(sample)) == 48
+    assert any(photo.endswith("train31_0.png") for photo in sample[:4])
+
+
+def test_every_set_is_answered_by_a_reader_that_did_not_learn_it(fit, monkeypatch):
+    learnt, asked, trained_on = [], [], IsvqaTrainer.trained_on
+
+    def noting(trainer, training, **options):
+        learnt.append({example.images for example in training})
+        return trained_on(trainer, training, **options)
+
+    monkeypatch.setattr(IsvqaTrainer, "trained_on", noting)
+    fit._ask = lambda _, part, rows: asked.append({fit.examples[n].images for n in rows})
+    assert len(fit._cross_validate_reader()) == 4 * 48
+    assert (len(asked), sum(map(len, asked))) == (5, 48)
+    assert len(set.union(*asked)) == 48
+    assert all(not a & b and len(a | b) == 48 for a, b in zip(learnt, asked, strict=True))
 
 
 def test_a_created_blend_trains_once(panes, chosen, tmp_path):

@@ -15,7 +15,8 @@ from isvqa_hf.modeling.backbones.base import (
 )
 from isvqa_hf.modeling.backbones.blend.mixer import Mixer
 from isvqa_hf.modeling.backbones.blend.reader import PatchReader
-from isvqa_hf.modeling.backbones.blend.ridge import Ridge, Summaries, is_summary
+from isvqa_hf.modeling.backbones.blend.ridge import Ridge
+from isvqa_hf.modeling.backbones.blend.summaries import Summaries, VisualWords, is_patch
 from isvqa_hf.modeling.backbones.blend.table import (
     BLIP,
     PARTS,
@@ -38,6 +39,8 @@ EXTRACTOR_OF = {READER: MAIN, PATCH_RIDGE: MAIN, PHOTO_RIDGE: SUMMARY, BLIP: "bl
 
 _OTHER_ANSWERS = -8.0  # Their logit in training, where label smoothing gives them a little.
 _FEWEST_EPOCHS, _MOST_EPOCHS, _SET_PASSES = 5, 30, 10_000
+# Without amounts, the reader learns about as much in half of the epochs at twice the rate.
+_LEARNING_RATE, _QUICK_FACTOR, _FEWEST_SET_PASSES = 3e-3, 2, 1200
 _MOST_QUESTIONS_PER_SET = 8
 _STANDARDISING_SETS = 64
 
@@ -89,9 +92,11 @@ class BlendBackbone(Backbone):
         self.table = table = QuestionTable(settings, config.answers)
         self.embeddings = nn.ModuleDict({"words": _QuestionVectors(settings, config.hidden_size)})
         self.reader = PatchReader(config, settings, table) if READER in settings.parts else None
-        sizes = {PATCH_RIDGE: config.region_feature_size, PHOTO_RIDGE: settings.summary_size}
+        size, words = config.region_feature_size, settings.visual_word_count
+        self.visual_words = VisualWords(words, size) if self.reader and words else None
+        sizes = {PATCH_RIDGE: (size, words), PHOTO_RIDGE: (settings.summary_size, 0)}
         self.ridges: Any = nn.ModuleDict(
-            {part: Ridge(table, size) for part, size in sizes.items() if part in settings.parts}
+            {part: Ridge(table, *own) for part, own in sizes.items() if part in settings.parts}
         )
         self.blip: Any = None
         if settings.blip:
@@ -113,7 +118,8 @@ class BlendBackbone(Backbone):
     def keep(self, parts: list[str], region_feature_size: int) -> None:
         """End the fit, and let go of the other parts."""
         self.is_fitted, self.config.region_feature_size = True, region_feature_size
-        self.reader = self.reader if READER in parts else None
+        if READER not in parts:
+            self.reader = self.visual_words = None
         self.blip = self.blip if BLIP in parts else None
         for part in self.ridges.keys() - set(parts):
             del self.ridges[part]
@@ -125,12 +131,15 @@ class BlendBackbone(Backbone):
 
     @staticmethod
     def default_learning_rate(config: IsvqaConfig) -> float:
-        return 3e-3
+        return _LEARNING_RATE * (_QUICK_FACTOR if all(config.answer_ids) else 1)
 
     @staticmethod
     def default_epochs(config: IsvqaConfig, questions: int) -> float | None:
         sets = questions / max(len(config.answer_ids), 1)
-        return min(max(math.ceil(_SET_PASSES / sets), _FEWEST_EPOCHS), _MOST_EPOCHS)
+        epochs = min(max(_SET_PASSES / sets, _FEWEST_EPOCHS), _MOST_EPOCHS)
+        if all(config.answer_ids):
+            epochs = min(epochs, max(_MOST_EPOCHS / _QUICK_FACTOR, _FEWEST_SET_PASSES / sets))
+        return math.ceil(epochs)
 
     @staticmethod
     def questions_per_set(config: IsvqaConfig) -> int:
@@ -144,8 +153,12 @@ class BlendBackbone(Backbone):
         sets = list(data.rows_by_set)
         sample = sets[:: math.ceil(len(sets) / _STANDARDISING_SETS)]
         visuals = (Visuals.of([data.regions(keys)]) for keys in sample)
-        patches = [own.features[~is_summary(own)][::7].float() for own in visuals]
-        cast(PatchReader, self.reader).standardise(torch.cat(patches))
+        patches = torch.cat([own.features[is_patch(own)][::7].float() for own in visuals])
+        (reader := cast(PatchReader, self.reader)).standardise(patches)
+        if self.visual_words:
+            patches = reader.standardised(patches.to(model.device))
+            self.visual_words.fit(patches.cpu())
+            reader.start_from(self.visual_words.centres, patches)
 
     def frozen_reader(self) -> FrozenReader | None:
         if not (reader := self.blip and self.blip.frozen_reader(EXTRACTOR_OF[BLIP])):
@@ -163,8 +176,12 @@ class BlendBackbone(Backbone):
         return EncodedSets(states, visuals.mask, visuals, parts=held)
 
     def summaries(self, visuals: Visuals, part: str) -> Summaries:
-        own = visuals.parts.get(EXTRACTOR_OF[part], visuals)
-        return Summaries.of(own, self.settings.own_cameras, self.settings.summary_counts[part])
+        own, settings = visuals.parts.get(EXTRACTOR_OF[part], visuals), self.settings
+        with torch.autocast(own.mask.device.type, enabled=False):
+            areas = None
+            if self.reader and self.visual_words and part == PATCH_RIDGE:
+                areas = self.visual_words(self.reader.standardised(own.features), own)
+            return Summaries.of(own, settings.own_cameras, settings.summary_counts[part], areas)
 
     def forward(
         self, encoded: EncodedSets, set_index: Tensor | None, questions: Questions

@@ -97,8 +97,11 @@ class Mixer(nn.Module):
         is_used = torch.tensor([part in parts for part in PARTS])
         usual = (torch.tensor(_USUAL_WEIGHTS) * is_used)[table.is_amount.long()]
         usual = usual.where(~by_amount[:, 0], usual / usual.sum(1, keepdim=True))
-        guess = start[numbers, 0] + (usual[numbers] * evidence[..., 0]).sum(1)
-        units = (means((guess - labels.targets).abs()) + 1e-3).where(table.is_amount, 1.0)
+        # An amount's unit is the error of the usual mix or, if one part spoils that, of the best.
+        alone = evidence[..., 0]
+        guesses = torch.cat([(usual[numbers] * alone).sum(1, keepdim=True), alone[:, is_used]], 1)
+        errors = means((start[numbers, :1] + guesses - labels.targets.unsqueeze(1)).abs())
+        units = (errors.amin(1) + 1e-3).where(table.is_amount, 1.0)
 
         def unpacked(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             shared, own, bias = values.split([2 * len(PARTS), usual.numel(), start.numel()])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from isvqa_hf.modeling.backbones.blend.ridge import is_summary
+from isvqa_hf.modeling.backbones.blend.summaries import is_patch
 from isvqa_hf.modeling.backbones.blend.table import (
     NEVER,
     ROOT_OFFSET,
@@ -22,6 +22,9 @@ from isvqa_hf.modeling.layers import ZeroEmbedding, ZeroLinear
 _FIRST_AMOUNT = -3.0
 _POINTING_SHARPNESS = 5
 _AMOUNT_SHARPNESS = 8  # With less, a short run seldom finds an object as small as a platelet.
+_DETECTOR_GAIN, _LEAST_LIKENESS = 10, 0.3  # A unit starts to respond at about this cosine.
+# Of all units to a patch. In plain scenes many words are alike, and amounts would then diverge.
+_MOST_RESPONSE = 12
 # Adam moves a weight by about the learning rate a step, and these few have far to go.
 _LR_MULTIPLIER = 10
 
@@ -62,6 +65,22 @@ class PatchReader(nn.Module):
         deviation = patches.std(0, correction=0)
         self.deviation.copy_(deviation + 1e-3 * deviation.mean() + 1e-12)
 
+    def start_from(self, words: Tensor, standardised: Tensor) -> None:
+        """Each unit begins as a detector of one visual word.
+
+        From random weights, a hundred totals seldom teach it an object as small as a platelet.
+        """
+        width, size = self.projection.weight.shape
+        detectors = words[torch.arange(width) % len(words)]
+        self.projection.weight.copy_(_DETECTOR_GAIN * detectors / math.sqrt(size))
+        self.projection.bias.fill_(-_DETECTOR_GAIN * _LEAST_LIKENESS)
+        response = self.projection(standardised).relu().sum(1).mean()
+        for own in self.projection.parameters():
+            own.div_((response / _MOST_RESPONSE).clamp(min=1))
+
+    def standardised(self, features: Tensor) -> Tensor:
+        return (features - self.mean) / self.deviation
+
     def encode_sets(self, visuals: Visuals) -> Tensor:
         # Whole features are dropped for a set. Dropping single numbers would average out.
         gain = self.dropout((1 / self.deviation).expand(visuals.mask.shape[0], 1, -1))
@@ -79,21 +98,22 @@ class PatchReader(nn.Module):
     ) -> ReaderOutput:
         """`queries` has a vector for each number. All are read, since a set is asked them all."""
         states, visuals = encoded.states.float(), encoded.visuals
-        is_patch = (visuals.mask & ~is_summary(visuals)).unsqueeze(2)
-        barred, patches = (~is_patch) * NEVER, is_patch.sum(1).clamp(min=1)
+        counted = is_patch(visuals).unsqueeze(1).to(states)
+        patches = counted.sum(2).clamp(min=1)
+        # One product, with the patches last: a processor is slow on a short last dimension.
+        heads = queries, self.evidence.weight, self.amounts.weight
+        scores = torch.cat(heads).expand(states.shape[0], -1, -1) @ states.mT
+        looks, evidence, amounts = (scores + (1 - counted) * NEVER).split([*map(len, heads)], dim=1)
 
-        preferred = _LR_MULTIPLIER * self.cameras(visuals.views)
-        attention = (states @ queries.T + preferred + barred).mT.softmax(2)
-        mean = ((is_patch.mT.to(states) @ states) / patches.unsqueeze(1))[sets, 0]
-        state = torch.cat([(attention @ states)[sets, numbers], mean], dim=1)
+        attention = (looks + _LR_MULTIPLIER * self.cameras(visuals.views).mT).softmax(2)
+        pooled = torch.cat([attention, counted / patches.unsqueeze(2)], dim=1) @ states
+        state = torch.cat([pooled[sets, numbers], pooled[sets, -1]], dim=1)
         # The patch that speaks most for an answer counts, wherever it is.
-        evidence = (self.evidence(states) + barred).logsumexp(1) - patches.log()
+        evidence = evidence.logsumexp(2) - patches.log()
         logits = (self.classifier(state) + evidence[sets]).gather(1, table.slots[numbers])
 
-        amounts = (
-            functional.softplus(_AMOUNT_SHARPNESS * self.amounts(states) + _FIRST_AMOUNT) * is_patch
-        )
-        amounts = amounts[sets, :, numbers]
+        amounts = amounts[sets, numbers] + self.amounts.bias[numbers].unsqueeze(1)
+        amounts = functional.softplus(_AMOUNT_SHARPNESS * amounts + _FIRST_AMOUNT)
         by_camera = amounts.new_zeros(amounts.shape[0], self.cameras.num_embeddings)
         by_camera = self.patch_share * by_camera.scatter_add(1, visuals.views[sets], amounts)
         sameness, pointing = (_LR_MULTIPLIER * self.gates(numbers)).unbind(1)

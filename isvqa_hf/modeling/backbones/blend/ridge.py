@@ -6,10 +6,9 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from isvqa_hf.limits import MAX_IMAGES_PER_SET
 from isvqa_hf.modeling.backbones.blend.discriminant import Discriminant, held_out_logits
+from isvqa_hf.modeling.backbones.blend.summaries import Summaries
 from isvqa_hf.modeling.backbones.blend.table import Labels, QuestionTable
-from isvqa_hf.modeling.inputs import Visuals
 from isvqa_hf.vision.extractors.patches import SUMMARY_ROWS
 
 _PENALTIES = [10 ** (exponent / 2) for exponent in range(-6, 4)]
@@ -18,48 +17,12 @@ _PENALTIES = [10 ** (exponent / 2) for exponent in range(-6, 4)]
 _POWERS, _PER_PHOTO = [1.0, 0.5, 0.05] * 2, [0.0] * 3 + [1.0] * 3
 _LARGEST_AMOUNT = 100  # In mean amounts. A logarithm's inverse can run away on an odd photo.
 _LEAST_CHANCE = 0.05  # A regression's output can be below zero.
+_LEAST_AREA_CHANGE = 0.01  # Or rounding errors would be blown up where no area changes.
 _HANDICAP = 1.05  # Among several layers and cameras, one is a little better by chance.
 # The discriminant gains from about fifty labels on, and the plain outputs are safer below that.
 _SEVERAL, _PLAIN_SHARE, _DISCRIMINANT_SHARE = 3, 0.5, 0.35
 # Principal components bound the cost of a fit. With fewer sets than components, it is exact.
 _MOST_COMPONENTS, _MOST_LANDMARKS = 512, 1024
-
-
-def is_summary(visuals: Visuals) -> Tensor:
-    """[sets, regions]. A summary's regions are those that cover their whole photo."""
-    return (visuals.boxes[..., 2:] - visuals.boxes[..., :2]).prod(-1) > 0.99
-
-
-class Summaries(NamedTuple):
-    # [sets, views, size]: the whole set by each layer, from the last, and then each camera alone
-    vectors: Tensor
-    photos: Tensor  # [sets], how many each has
-
-    @classmethod
-    def of(cls, visuals: Visuals, cameras: int, layers: int) -> Self:
-        wanted, (sets, _, size) = is_summary(visuals), visuals.features.shape
-        rows_each = layers * SUMMARY_ROWS
-        places = visuals.views * rows_each + (wanted.cumsum(1) - 1) % rows_each
-        places = places.where(wanted, spare := MAX_IMAGES_PER_SET * rows_each)
-        numbers = torch.arange(1, wanted.shape[1] + 1, device=places.device).expand_as(places)
-        found = places.new_zeros(sets, spare + 1).scatter(1, places, numbers)[:, :-1]
-        found = found.unflatten(1, (MAX_IMAGES_PER_SET, layers, SUMMARY_ROWS))
-        present = found[:, :, :1, :1] > 0
-        photos, wholes = present.sum(1).clamp(min=1), []
-        for number, layer in enumerate(found.unbind(2)):
-            index = (layer.flatten(1) - 1).relu().unsqueeze(2).expand(-1, -1, size)
-            rows = visuals.features.gather(1, index).float().unflatten(1, layer.shape[1:])
-            means = (rows * present).sum(1) / photos
-            rows = rows.where(present, means.unsqueeze(1))  # A mean moves no extreme.
-            extremes = rows[:, :, -2:-1].amax(1), rows[:, :, -1:].amin(1)
-            wholes.append(torch.cat([means[:, :-2], *extremes], dim=1).unsqueeze(1))
-            if number == 0:
-                by_camera = rows[:, :cameras]
-        return cls(torch.cat([*wholes, by_camera], dim=1).flatten(2), photos.flatten())
-
-    @classmethod
-    def joined(cls, parts: list[Self]) -> Self:
-        return cls(*(torch.cat(own) for own in zip(*parts, strict=True)))
 
 
 class Ridge(nn.Module):
@@ -69,9 +32,9 @@ class Ridge(nn.Module):
     power: Tensor
     per_photo: Tensor  # 1 where the photos' amounts add up.
 
-    def __init__(self, table: QuestionTable, feature_size: int) -> None:
+    def __init__(self, table: QuestionTable, feature_size: int, areas: int = 0) -> None:
         super().__init__()
-        size = SUMMARY_ROWS * feature_size
+        self.areas, size = areas, SUMMARY_ROWS * feature_size + areas
         self.register_buffer("weight", torch.zeros(2, table.slot_count, size))
         self.register_buffer("bias", torch.zeros(2, table.slot_count))
         self.register_buffer("view", torch.zeros(len(table), dtype=torch.long))
@@ -105,7 +68,7 @@ class Ridge(nn.Module):
         outputs = torch.zeros(2, len(labels.sets), table.slots.shape[1])
         photos, least = summaries.photos[labels.sets], [torch.inf] * len(table)
         for view, vectors in enumerate(summaries.vectors.unbind(1)):
-            components = _Components.of(vectors.float())
+            components = _Components.of(vectors.float(), self.areas)
             for questions in _labelled_alike(labels):
                 first = labels.take(next(iter(questions.values())))
                 fits = _Fits(components.of_sets[first.sets], first.folds)
@@ -145,9 +108,12 @@ class _Components(NamedTuple):
     of_sets: Tensor  # [sets, components]
 
     @classmethod
-    def of(cls, vectors: Tensor) -> Self:
-        mean, deviation = vectors.mean(0), vectors.std(0, correction=0)
-        scale = (deviation + 1e-3 * deviation.mean() + 1e-12) * vectors.shape[1] ** 0.5
+    def of(cls, vectors: Tensor, areas: int) -> Self:
+        """The last `areas` columns keep their proportions, and weigh as much as all the others."""
+        mean, width = vectors.mean(0), vectors.shape[1] - areas
+        deviation, of_areas = vectors.std(0, correction=0).split([width, areas])
+        scale = (deviation + 1e-3 * deviation.mean() + 1e-12) * width**0.5
+        scale = torch.cat([scale, of_areas.norm().clamp(min=_LEAST_AREA_CHANGE).expand(areas)])
         standard = (vectors - mean) / scale
         landmarks = standard[:: -(-len(vectors) // _MOST_LANDMARKS)].double()
         values, directions = torch.linalg.eigh(landmarks @ landmarks.T)
