@@ -7,8 +7,9 @@ READY := $(VENV)/.ready
 demo: $(READY)
 	$(VENV)/bin/isvqa demo
 
+# Many tests wait for a server or a browser, so a third worker pays even on two cores.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 3 --dist loadfile
 
 lint: $(READY)
 	$(VENV)/bin/ruff check .

@@ -68,7 +68,7 @@ class PatchReader(nn.Module):
     def start_from(self, words: Tensor, standardised: Tensor) -> None:
         """Each unit begins as a detector of one visual word.
 
-        From random weights, a hundred totals seldom teach it an object as small as a platelet.
+        From random weights, a hundred totals less often teach it an object as small as a platelet.
         """
         width, size = self.projection.weight.shape
         detectors = words[torch.arange(width) % len(words)]

@@ -74,9 +74,10 @@ class Summaries(NamedTuple):
         picks = picks & wanted[:, None, None]
         photos = picks[:, :1, :1].sum(3).clamp(min=1)
         means = _sums(picks, features) / photos.unsqueeze(3)
-        barred, by_layer = _OUT_OF_REACH * ~picks[:, :, -2:, :, None], features.unsqueeze(1)
-        extremes = (by_layer - barred[:, :, 0]).amax(2), (by_layer + barred[:, :, 1]).amin(2)
-        wholes = torch.cat([means[:, :, :-2].flatten(2), *extremes], dim=2)
+        barred = (_OUT_OF_REACH * ~picks[..., None]).unbind(1)
+        highest = torch.stack([(features - own[:, -2]).amax(1) for own in barred], dim=1)
+        lowest = torch.stack([(features + own[:, -1]).amin(1) for own in barred], dim=1)
+        wholes = torch.cat([means[:, :, :-2].flatten(2), highest, lowest], dim=2)
 
         numbers = torch.arange(cameras, device=wanted.device).view(cameras, 1, 1)
         picks = picks[:, :1] & (visuals.views[:, None, None] == numbers)
