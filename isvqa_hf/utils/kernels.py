@@ -65,9 +65,12 @@ class _Kernels(TorchFunctionMode):
             return self._linear(*args, **kwargs or {})
         if func is functional.scaled_dot_product_attention:
             return self._attention(*args, **kwargs or {})
+        if func is functional.multi_head_attention_forward:
+            # As in SigLIP's pooling. On transposed inputs, bf16 copies the weight for every token.
+            args = *(own.contiguous() for own in args[:3]), *args[3:]
         is_tanh = func is functional.gelu and kwargs == {"approximate": "tanh"}
-        if is_tanh and _sigmoid_is_faster(args[0].dtype):
-            return gelu_by_sigmoid(args[0])
+        if is_tanh and _other_gelu_is_faster(args[0].dtype):
+            return quick_tanh_gelu(args[0])
         return func(*args, **kwargs or {})
 
     def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -141,28 +144,37 @@ def _int8_kernel(weight: Tensor) -> Callable[[Tensor, Tensor | None], Tensor]:
 
 
 def attention_by_head(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-    """On oneDNN's fp32 products. One head's scores stay in the processor's cache."""
+    """On oneDNN's fp32 products. One head's scores stay in the processor's cache.
+
+    Scores in bf16 would be quicker, but nearly double the error of DINOv2's patches.
+    """
     sets, heads, tokens, width = query.shape
     read = query.new_empty(sets, tokens, heads, value.shape[-1]).transpose(1, 2)
-    queries = (query.float() * (scale or width**-0.5)).contiguous()
-    keys, values = key.float().contiguous(), value.float().transpose(2, 3).contiguous()
-    for place in ((n, head) for n in range(sets) for head in range(heads)):
-        read[place] = _product(_product(queries[place], keys[place]).softmax(1), values[place])
+    for n in range(sets):
+        queries, keys, values = (
+            own[n].to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+            for own in (query, key, value)
+        )
+        queries.mul_(scale or width**-0.5)
+        for head in range(heads):
+            weights = _product(queries[head], keys[head]).softmax(1)
+            read[n, head] = _product(weights, values[head].T)
     return read
 
 
-def gelu_by_sigmoid(input: Tensor) -> Tensor:
+def quick_tanh_gelu(x: Tensor) -> Tensor:
     """GELU's tanh form, as in SigLIP, since (1 + tanh(x)) / 2 is sigmoid(2 * x)."""
-    x = input.float()
+    if x.dtype == torch.bfloat16:  # The exact form is within 0.0005, as bf16's rounding is.
+        return functional.gelu(x)
     factor = torch.addcmul(x.new_tensor(_GELU_SLOPE), x, x, value=_GELU_SLOPE * _GELU_CUBIC)
-    return factor.mul_(x).sigmoid_().mul_(x).to(input.dtype)
+    return factor.mul_(x).sigmoid_().mul_(x)
 
 
 def _has_gain(precision: str, has_tanh: bool) -> bool:
     if precision == "int8":
         return True
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-    if has_tanh and _sigmoid_is_faster(dtype):
+    if has_tanh and _other_gelu_is_faster(dtype):
         return True
     return _packing_is_faster(precision) or _heads_are_faster(dtype)
 
@@ -188,10 +200,10 @@ def _heads_are_faster(dtype: torch.dtype) -> bool:
 
 
 @cache
-def _sigmoid_is_faster(dtype: torch.dtype) -> bool:
+def _other_gelu_is_faster(dtype: torch.dtype) -> bool:
     own = torch.linspace(-3, 3, _USUAL_ROWS * _USUAL_WIDTH).to(dtype)
     plain = partial(functional.gelu, own, approximate="tanh")
-    return _gain(plain, partial(gelu_by_sigmoid, own)) > _CLEAR_GAIN
+    return _gain(plain, partial(quick_tanh_gelu, own)) > _CLEAR_GAIN
 
 
 def _gain(plain: Callable[[], Tensor], other: Callable[[], Tensor]) -> float:

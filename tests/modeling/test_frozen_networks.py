@@ -41,7 +41,7 @@ def onednn_wins(monkeypatch):
 
     monkeypatch.setattr(kernels, "_packing_is_faster", lambda _: True)
     monkeypatch.setattr(kernels, "_heads_are_faster", lambda _: True)
-    monkeypatch.setattr(kernels, "_sigmoid_is_faster", lambda _: True)
+    monkeypatch.setattr(kernels, "_other_gelu_is_faster", lambda _: True)
     if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         monkeypatch.setattr(kernels, "_product", product)
         monkeypatch.setattr(
@@ -80,17 +80,32 @@ def test_a_tower_gives_its_plain_features_on_every_kernel(family, precision, err
     assert extractor.identity == identity
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_a_towers_gelu_goes_by_a_sigmoid_and_gives_the_same(dtype, monkeypatch):
+@pytest.mark.parametrize(
+    ("dtype", "atol", "rtol"), [(torch.float32, 1e-5, 1e-6), (torch.bfloat16, 5e-4, 2**-7)]
+)
+def test_a_towers_gelu_goes_the_quick_way_and_gives_the_same(dtype, atol, rtol, monkeypatch):
     layers, used = torch.nn.Sequential(torch.nn.Linear(128, 128), hf.activations.GELUTanh()), []
-    by_sigmoid = kernels.gelu_by_sigmoid
-    monkeypatch.setattr(kernels, "_sigmoid_is_faster", lambda _: True)
-    monkeypatch.setattr(kernels, "gelu_by_sigmoid", lambda x: used.append(1) or by_sigmoid(x))
+    quick = kernels.quick_tanh_gelu
+    monkeypatch.setattr(kernels, "_other_gelu_is_faster", lambda _: True)
+    monkeypatch.setattr(kernels, "quick_tanh_gelu", lambda x: used.append(1) or quick(x))
     values = torch.cat([torch.linspace(-6, 6, 49), torch.tensor([-1e20, -50, 50, 1e20])]).to(dtype)
     with kernels.fast_kernels([layers], "fp32", CPU):
         found = layers[1](values)
     assert used
-    torch.testing.assert_close(found, layers[1](values))
+    torch.testing.assert_close(found, layers[1](values), atol=atol, rtol=rtol)
+
+
+@needs_onednn
+@pytest.mark.usefixtures("onednn_wins")
+def test_siglips_pooling_does_not_copy_its_weight_for_every_token():
+    extractor = tower("siglip")
+    extractor.set_precision("bf16")
+    with torch.profiler.profile(record_shapes=True) as profile:
+        extractor.extract_all([PHOTO, PHOTO])
+    shapes = [shape for event in profile.events() for shape in event.input_shapes]
+    assert [144, 2, 128] in shapes  # Tokens, photos, width.
+    assert [144, 128, 256] not in shapes
+    assert [144, 128, 128] not in shapes
 
 
 def test_a_missing_or_slower_kernel_gives_way():
