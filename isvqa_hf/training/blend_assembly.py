@@ -13,7 +13,7 @@ from isvqa_hf.kinds import TEXT, question_key
 from isvqa_hf.metrics import AnswerPriors
 from isvqa_hf.metrics.wording import FEWEST_SETS
 from isvqa_hf.modeling.backbones.blend.backbone import SUMMARY, BlendBackbone
-from isvqa_hf.modeling.backbones.blend.summaries import VISUAL_WORDS
+from isvqa_hf.modeling.backbones.blend.summaries import VOCABULARY_SIZES
 from isvqa_hf.modeling.backbones.blend.table import PATCH_RIDGE, PHOTO_RIDGE, READER, Plan
 from isvqa_hf.modeling.backbones.blip.weights import DEFAULT_WEIGHTS
 from isvqa_hf.modeling.config import IsvqaConfig
@@ -115,7 +115,7 @@ class BlendAssembly(ModelSource):
         settings: dict[str, Any] = plan.settings | {
             "parts": [READER, *ridges],
             "summary_counts": {part: own.summary_count for part, own in ridges.items()},
-            "visual_word_count": VISUAL_WORDS,
+            "vocabulary_sizes": list(VOCABULARY_SIZES),
             "first_question_token": (first := len(tokenizer)),
             "vocab_size": first + len(plan.numbers),
             "region_feature_size": patches.feature_size,

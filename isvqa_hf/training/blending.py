@@ -131,7 +131,8 @@ class BlendFit:
             others = splitting.other_folds(trainer.folds, trainer.folds[number])
             set_seed(trainer.args.seed + 1 + number)
             model = type(self.model)(copy.deepcopy(self.model.config))
-            model.needs_start = True
+            # The start decides whether a small object is found, so the folds must share it.
+            model.backbone.reader.load_state_dict(self.backbone.reader.state_dict())
             source = GivenModel(
                 model, self.processor, trainer.source.args, copy.copy(trainer.source.data)
             )

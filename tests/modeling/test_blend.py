@@ -123,24 +123,26 @@ def scene(*counts):
 def test_a_rare_kind_of_patch_gets_its_own_word(seed):
     torch.manual_seed(seed)
     patches = torch.eye(8)[[0] * 600 + [1] * 398 + [2] * 2] + 0.02 * torch.randn(1000, 8)
-    (words := VisualWords(4, 8)).fit(patches)
-    assert (words.centres[:, :3].amax(0) > 0.99).all()
+    (words := VisualWords([4, 2], 8)).fit(patches)
+    assert (words.centres[:4, :3].amax(0) > 0.99).all()
 
 
 def test_visual_words_measure_each_kind_of_patch_in_each_photo():
-    words = VisualWords(3, 3)
-    words.centres.copy_(torch.eye(3))
+    words = VisualWords([1, 3], 3)
+    words.centres.copy_(torch.eye(3)[[0, 0, 1, 2]])
     visuals = Visuals.of([RegionSet.stitch([scene(3, 0, 7), None, scene(1, 8, 0)]), scene(1, 1, 1)])
     areas = words(visuals.features, visuals)
     expected = [[[3, 0, 7], [0, 0, 0], [1, 8, 0]], [[1, 1, 1], [0, 0, 0], [0, 0, 0]]]
-    np.testing.assert_allclose(areas[:, :3].expm1(), expected, atol=1e-3)
+    np.testing.assert_allclose(areas[:, :3, 1:].expm1(), expected, atol=1e-3)
+    # A vocabulary of one word takes every patch.
+    np.testing.assert_allclose(areas[:, :3, 0].expm1(), [[10, 0, 9], [3, 0, 0]], atol=1e-3)
     found = Summaries.of(visuals, cameras=3, layers=1, areas=areas).vectors[0, :, -3:].exp()
     mean = [math.sqrt(4 * 2), math.sqrt(1 * 9), math.sqrt(8 * 1)]
     np.testing.assert_allclose(found, [mean, [4, 1, 8], mean, [2, 9, 1]], atol=1e-3)
 
 
 def test_ridge_finds_a_size_from_the_ratio_of_two_areas_at_any_distance():
-    rng, words = np.random.default_rng(0), VisualWords(3, 3)
+    rng, words = np.random.default_rng(0), VisualWords([3], 3)
     words.fit(torch.eye(3))
     sizes, coins = rng.uniform(1, 4, 80), rng.integers(20, 100, 80)
     areas = zip((sizes * coins).astype(int), coins, strict=True)

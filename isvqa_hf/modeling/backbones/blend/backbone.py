@@ -76,7 +76,7 @@ class BlendBackbone(Backbone):
 
     name = "blend"
     Settings = BlendSettings
-    preset: ClassVar[dict[str, Any]] = {"hidden_size": 64, "hidden_dropout_prob": 0.3}
+    preset: ClassVar[dict[str, Any]] = {"hidden_size": 128, "hidden_dropout_prob": 0.3}
     unused_settings = ("language_layers", "answer_dropout_prob", "lora_rank")
     adds_counts = learns_checklist = True
 
@@ -92,9 +92,9 @@ class BlendBackbone(Backbone):
         self.table = table = QuestionTable(settings, config.answers)
         self.embeddings = nn.ModuleDict({"words": _QuestionVectors(settings, config.hidden_size)})
         self.reader = PatchReader(config, settings, table) if READER in settings.parts else None
-        size, words = config.region_feature_size, settings.visual_word_count
+        size, words = config.region_feature_size, settings.vocabulary_sizes
         self.visual_words = VisualWords(words, size) if self.reader and words else None
-        sizes = {PATCH_RIDGE: (size, words), PHOTO_RIDGE: (settings.summary_size, 0)}
+        sizes = {PATCH_RIDGE: (size, sum(words)), PHOTO_RIDGE: (settings.summary_size, 0)}
         self.ridges: Any = nn.ModuleDict(
             {part: Ridge(table, *own) for part, own in sizes.items() if part in settings.parts}
         )

@@ -51,7 +51,8 @@ class PatchReader(nn.Module):
         self.register_buffer("deviation", torch.ones(size))
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
         self.projection = nn.Linear(size, width)
-        self.amounts = nn.Linear(width, questions)
+        # From random weights, a rare word may start out counted against, and never recover.
+        self.amounts = ZeroLinear(width, questions)
         self.evidence = nn.Linear(width, table.slot_count, bias=False)
         self.classifier = ZeroLinear(2 * width, table.slot_count)
         self.cameras = ZeroEmbedding(config.max_views, questions)

@@ -17,6 +17,7 @@ _PENALTIES = [10 ** (exponent / 2) for exponent in range(-6, 4)]
 _POWERS, _PER_PHOTO = [1.0, 0.5, 0.05] * 2, [0.0] * 3 + [1.0] * 3
 _LARGEST_AMOUNT = 100  # In mean amounts. A logarithm's inverse can run away on an odd photo.
 _LEAST_CHANCE = 0.05  # A regression's output can be below zero.
+_AREAS_WEIGHT = 2  # Their variance in all, where that of a summary is one.
 _LEAST_AREA_CHANGE = 0.01  # Or rounding errors would be blown up where no area changes.
 _HANDICAP = 1.05  # Among several layers and cameras, one is a little better by chance.
 # The discriminant gains from about fifty labels on, and the plain outputs are safer below that.
@@ -109,11 +110,12 @@ class _Components(NamedTuple):
 
     @classmethod
     def of(cls, vectors: Tensor, areas: int) -> Self:
-        """The last `areas` columns keep their proportions, and weigh as much as all the others."""
+        """The last `areas` columns keep their proportions, and share `_AREAS_WEIGHT`."""
         mean, width = vectors.mean(0), vectors.shape[1] - areas
         deviation, of_areas = vectors.std(0, correction=0).split([width, areas])
         scale = (deviation + 1e-3 * deviation.mean() + 1e-12) * width**0.5
-        scale = torch.cat([scale, of_areas.norm().clamp(min=_LEAST_AREA_CHANGE).expand(areas)])
+        area_scale = of_areas.norm().clamp(min=_LEAST_AREA_CHANGE) / _AREAS_WEIGHT**0.5
+        scale = torch.cat([scale, area_scale.expand(areas)])
         standard = (vectors - mean) / scale
         landmarks = standard[:: -(-len(vectors) // _MOST_LANDMARKS)].double()
         values, directions = torch.linalg.eigh(landmarks @ landmarks.T)

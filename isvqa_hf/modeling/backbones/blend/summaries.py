@@ -10,8 +10,9 @@ from isvqa_hf.limits import MAX_IMAGES_PER_SET
 from isvqa_hf.modeling.inputs import Visuals
 from isvqa_hf.vision.extractors.patches import SUMMARY_ROWS
 
-VISUAL_WORDS = 64
-_WORD_SHARPNESS = 10  # A patch on an object's edge then counts in part for both sides.
+# Several clusterings, since the luck of one shows in the answers.
+VOCABULARY_SIZES = [64, 32, 32, 32]
+_WORD_SHARPNESS = 20  # A patch on an object's edge then counts in part for both sides.
 _CLUSTERING_ROUNDS, _MOST_CLUSTERED = 10, 20_000
 _OUT_OF_REACH = 1e30
 
@@ -34,29 +35,35 @@ class VisualWords(nn.Module):
 
     centres: Tensor
 
-    def __init__(self, count: int, feature_size: int) -> None:
+    def __init__(self, sizes: list[int], feature_size: int) -> None:
         super().__init__()
-        self.register_buffer("centres", torch.zeros(count, feature_size))
+        self.sizes = sizes
+        self.register_buffer("centres", torch.zeros(sum(sizes), feature_size))
 
     def fit(self, patches: Tensor) -> None:
-        """It starts as k-means++ does, so that a rare kind of patch gets a word too."""
         random = torch.Generator().manual_seed(torch.initial_seed())  # Alike in all processes.
         patches = functional.normalize(patches[:: -(-len(patches) // _MOST_CLUSTERED)])
-        centres, gaps = patches[:0], torch.full([len(patches)], 2.0)
-        while len(centres) < len(self.centres):
-            chosen = patches[torch.multinomial(gaps.square() + 1e-12, 1, generator=random)]
-            centres, gaps = torch.cat([centres, chosen]), gaps.minimum(1 - patches @ chosen[0])
-        for _ in range(_CLUSTERING_ROUNDS):
-            nearest = (patches @ centres.T).argmax(1)
-            centres = functional.normalize(centres.index_add(0, nearest, patches))
-        self.centres.copy_(centres)
+        self.centres.copy_(torch.cat([_k_means(patches, size, random) for size in self.sizes]))
 
     def forward(self, features: Tensor, visuals: Visuals) -> Tensor:
         """[sets, cameras, words]: the logarithm of one more than each word's number of patches."""
-        likeness = functional.normalize(features.float(), dim=2) @ self.centres.T
-        shares = (_WORD_SHARPNESS * likeness).softmax(2) * is_patch(visuals).unsqueeze(2)
+        likeness = _WORD_SHARPNESS * functional.normalize(features.float(), dim=2) @ self.centres.T
+        shares = torch.cat([own.softmax(2) for own in likeness.split(self.sizes, dim=2)], dim=2)
+        shares = shares * is_patch(visuals).unsqueeze(2)
         areas = shares.new_zeros(shares.shape[0], MAX_IMAGES_PER_SET, shares.shape[2])
         return areas.scatter_add(1, visuals.views.unsqueeze(2).expand_as(shares), shares).log1p()
+
+
+def _k_means(patches: Tensor, count: int, random: torch.Generator) -> Tensor:
+    """By cosine. It starts as k-means++ does, so that a rare kind of patch gets a centre too."""
+    centres, gaps = patches[:0], torch.full([len(patches)], 2.0)
+    while len(centres) < count:
+        chosen = patches[torch.multinomial(gaps.square() + 1e-12, 1, generator=random)]
+        centres, gaps = torch.cat([centres, chosen]), gaps.minimum(1 - patches @ chosen[0])
+    for _ in range(_CLUSTERING_ROUNDS):
+        nearest = (patches @ centres.T).argmax(1)
+        centres = functional.normalize(centres.index_add(0, nearest, patches))
+    return centres
 
 
 class Summaries(NamedTuple):

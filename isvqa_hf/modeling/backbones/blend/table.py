@@ -47,7 +47,7 @@ class BlendSettings:
     patches_per_photo: int = 1
     summary_size: int = 0
     summary_counts: dict[str, int] = field(default_factory=dict)  # By part: the layers summarised.
-    visual_word_count: int = 0  # Their areas follow the patches' summaries.
+    vocabulary_sizes: list[int] = field(default_factory=list)  # Of the visual words.
     blip: dict[str, Any] | None = None  # The settings of the BLIP that it holds.
 
     @property
