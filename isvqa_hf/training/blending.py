@@ -34,6 +34,7 @@ _ENOUGH_SETS = 1000  # To weigh the parts on. A larger table's other folds are n
 # After so many sets, BLIP reads on only if it follows the labels by so many standard errors.
 _BLIP_SAMPLES = {10: 1.5, 20: 2.0, 60: 2.0}
 _NEARLY_AS_GOOD = 0.05
+_LAST_SAMPLE_SHARE = 0.5  # Of the gain that would keep it, which its last sample must show too.
 # In nats, what a network must add to stay: for each set, and in all. BLIP is three times the size
 # of the others, and on a few dozen sets any further part seems to add a little.
 _LEAST_GAINS = {MAIN: (0.01, 0.0), SUMMARY: (0.01, 0.0), EXTRACTOR_OF[BLIP]: (0.05, 4.0)}
@@ -163,8 +164,20 @@ class BlendFit:
             self._ask(predictor, BLIP, (is_wanted & ~is_read).nonzero()[:, 0])
             if not self._is_promising((is_read := is_wanted).nonzero()[:, 0], mixed, signal):
                 return list(others)
+            if size == max(_BLIP_SAMPLES) and not self._blip_adds(is_read.nonzero()[:, 0], others):
+                return list(others)
         self._ask(predictor, BLIP, (~is_read).nonzero()[:, 0])
         return [*others, BLIP]
+
+    def _blip_adds(self, rows: Tensor, others: Sequence[str]) -> bool:
+        """To be as good as the rest at one hard question is not yet worth reading every set."""
+        labels, mixer = self.labels.take(rows), Mixer(self.table)
+        without, loss = (
+            mixer.fit(self.table, self.scores[rows], labels, parts)
+            for parts in (others, [*others, BLIP])
+        )
+        for_each_set, _ = _LEAST_GAINS[EXTRACTOR_OF[BLIP]]
+        return without - loss > _LAST_SAMPLE_SHARE * for_each_set * len(labels.sets.unique())
 
     def _varied_sets(self) -> Tensor:
         """Each next set has the answers that the sample has least of, so rare ones come early."""

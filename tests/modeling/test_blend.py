@@ -29,6 +29,7 @@ from isvqa_hf.modeling.backbones.blend.table import (
 from isvqa_hf.modeling.config import IsvqaConfig
 from isvqa_hf.modeling.inputs import Visuals
 from isvqa_hf.records import Example, RegionSet
+from isvqa_hf.training.blending import BlendFit
 
 ANSWERS = ["yes", "no", "<written>"]
 
@@ -49,6 +50,17 @@ def labels_of(targets):
 
 def summaries_of(vectors, photos=None):
     return Summaries(vectors, torch.ones(len(vectors)) if photos is None else photos)
+
+
+@pytest.mark.parametrize("knows", [True, False])
+def test_blip_reads_on_only_if_it_adds_to_the_others_on_its_sample(knows):
+    torch.manual_seed(0)
+    truths, fit = torch.randint(2, [60]), object.__new__(BlendFit)
+    fit.table, fit.labels = table_of([0, 1]), labels_of(truths)
+    logits = 0.5 * torch.randn(60, len(PARTS), 2)
+    logits[torch.arange(60), PARTS.index("blip" if knows else "reader"), truths] += 3
+    fit.scores = logits.log_softmax(2)
+    assert fit._blip_adds(torch.arange(60), ["reader", "patch_ridge"]) == knows
 
 
 def test_a_plan_gives_each_question_its_own_answers_and_scale():

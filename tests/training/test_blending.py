@@ -184,7 +184,13 @@ def test_with_blip_it_also_answers_outside_its_checklist(
     assert from_store == [own["answer"] for own in blend.answer_checklist(asked[0].images)]
 
 
-def test_a_blip_that_knows_nothing_reads_only_a_sample(train, tiny_blip, tmp_path, isvqa, panes):
+@pytest.mark.parametrize("seems_promising", [False, True])
+def test_a_blip_that_knows_nothing_reads_only_a_sample(
+    train, tiny_blip, tmp_path, isvqa, panes, monkeypatch, seems_promising
+):
+    if seems_promising:
+        monkeypatch.setattr(BlendFit, "_is_promising", lambda *_: True)
+        monkeypatch.setattr("isvqa_hf.training.blending._BLIP_SAMPLES", {10: 0})
     store = "--region_store", tmp_path / "store"
     assert (
         train(
