@@ -16,6 +16,8 @@ EXPECTED = json.loads((RELEASED / "expected.json").read_text())
 @pytest.fixture(autouse=True)
 def in_a_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "released"))
+    # The shared cache may hold these photos' features in bf16, from another test.
+    monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", tmp_path / "cache")
 
 
 def assert_answers(isvqa, model, expected, flags="", tolerance=2e-4):

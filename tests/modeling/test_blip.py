@@ -138,9 +138,9 @@ def test_untuned_a_set_has_no_order_and_a_copy_adds_nothing(tiny_blip, untuned, 
     assert not torch.allclose(logits(*photos), logits(photos[0]), atol=1e-3)
 
 
-def test_a_kept_set_gives_the_answers_of_a_batch(untuned, rooms):
+def test_a_kept_set_gives_the_answers_of_a_batch(untuned, rooms, tmp_path):
     data = load_annotations(rooms / "validation.csv").select(range(6))
-    for row, found in zip(data, untuned.predict(data), strict=True):
+    for row, found in zip(data, untuned.predict(data, tmp_path), strict=True):
         [alone] = untuned(row["question"], row["images"], top_k=1)
         assert (alone["answer"], alone["score"]) == (
             found["answer"],
